@@ -1,0 +1,56 @@
+//! The "Retry policy" section of a function's rustdoc.
+
+use proc_macro2::TokenStream;
+
+use crate::policy::{Action, Policy, Rule, Value};
+use crate::tokens::text;
+
+pub fn section(policy: &Policy) -> TokenStream {
+    let mut lines: Vec<String> = policy.rules.iter().map(|rule| describe(rule, policy)).collect();
+    let mut option = |before: &str, value: Option<&TokenStream>, after: &str| {
+        lines.extend(value.map(|value| format!("{before} {}{after}", code(&text(value.clone())))));
+    };
+    fn tokens<T>(value: Option<&Value<T>>) -> Option<&TokenStream> {
+        value.map(|value| &value.tokens)
+    }
+    option("Rules and limits come from", policy.caller.as_ref(), "");
+    option(
+        "At most",
+        tokens(policy.max_retries.as_ref().filter(|n| n.is_limit())),
+        " retries in all",
+    );
+    option(
+        "Gives up within",
+        tokens(policy.max_duration.as_ref()),
+        ", unless an attempt is running",
+    );
+    option("Each attempt is asked to stop after", tokens(policy.soft_timeout.as_ref()), "");
+    option("Each attempt times out after", tokens(policy.timeout.as_ref()), "");
+    option("Retries draw on the budget", policy.budget.as_ref(), "");
+    option("Cancelled by", policy.cancel.as_ref(), "");
+
+    let section = format!("\n\n # Retry policy\n\n - {}.", lines.join(".\n - "));
+    generate!(#[doc = #section])
+}
+
+fn describe(rule: &Rule, policy: &Policy) -> String {
+    let remark = match &rule.action {
+        Action::Backoff(backoff) if backoff.is_limited() || policy.is_limited() => "",
+        Action::Backoff(backoff) if backoff.is_opaque() => {
+            ", with no limit but that strategy's own"
+        }
+        Action::Backoff(_) => ", with **no limit**",
+        Action::Requeue if policy.max_duration.is_none() => ", with **no limit**",
+        _ => "",
+    };
+    format!("On {}: {}{remark}", code(&rule.matcher.label), code(&rule.action_text))
+}
+
+/// A Markdown code span that no text can break out of.
+fn code(text: &str) -> String {
+    let text = text.replace(['\n', '\r'], " ");
+    match text.matches('`').count() {
+        0 => format!("`{text}`"),
+        backticks => format!("{0} {text} {0}", "`".repeat(backticks + 1)),
+    }
+}

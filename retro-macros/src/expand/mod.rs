@@ -1,0 +1,62 @@
+//! The code that each macro writes.
+//!
+//! Everything generated has a `mixed_site` span and an absolute path, so it cannot collide with the
+//! user's names, and lints leave it alone.
+
+/// `quote!` with the macro's own hygiene.
+macro_rules! generate {
+    ($($tokens:tt)*) => { quote::quote_spanned!(proc_macro2::Span::mixed_site()=> $($tokens)*) };
+}
+
+mod attribute;
+mod caller;
+mod docs;
+mod retry_loop;
+mod rules;
+mod strategy;
+mod task;
+
+use proc_macro2::{Span, TokenStream};
+
+pub use attribute::attribute;
+pub use caller::caller;
+pub use task::task;
+
+use crate::errors::Errors;
+use crate::policy::Policy;
+use crate::tokens::generated_at;
+
+/// With errors, `code` is a stand-in that keeps the rest of the program compiling.
+pub struct Expansion {
+    pub code: TokenStream,
+    pub errors: Errors,
+}
+
+impl Expansion {
+    pub fn into_tokens(self) -> TokenStream {
+        let errors = self.errors.0.into_iter().map(syn::Error::into_compile_error);
+        errors.chain([self.code]).collect()
+    }
+}
+
+/// The paths into the runtime crate.
+struct Paths {
+    retro: TokenStream,
+    private: TokenStream,
+}
+
+impl Paths {
+    fn of(policy: &Policy) -> Self {
+        let retro = policy.crate_path.clone().unwrap_or_else(|| generate!(::retro));
+        Self { private: generate!(#retro::__private), retro }
+    }
+
+    /// For a call whose errors should show at the user's tokens, not at the whole attribute.
+    fn private_at(&self, span: Span) -> TokenStream {
+        let relocate = |mut token: proc_macro2::TokenTree| {
+            token.set_span(generated_at(span).resolved_at(token.span()));
+            token
+        };
+        self.private.clone().into_iter().map(relocate).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! The rules as code: a block labelled `'rules` that breaks with the first match.
+//!
+//! It reads `error`, a reference to the error, and starts custom sequences in `ledger`.
+
+use proc_macro2::TokenStream;
+use quote::quote_spanned;
+
+use super::{Paths, strategy};
+use crate::policy::{Action, Generator, Matcher, Policy, Rule, Subject};
+use crate::tokens::{first_span, generated_at};
+
+/// What the rules are tried against.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failure {
+    Returned,
+    /// `timed_out` says whether `error` stands for a timeout.
+    MayBeTimeout,
+    /// `error` is an `Option`, and `None` for a timeout.
+    OfJob,
+}
+
+pub struct Rules<'a> {
+    policy: &'a Policy,
+    paths: &'a Paths,
+    failure: Failure,
+    probe: TokenStream,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(
+        policy: &'a Policy,
+        paths: &'a Paths,
+        failure: Failure,
+        error_borrows: bool,
+    ) -> Self {
+        let probe = if error_borrows { generate!(BorrowedProbe) } else { generate!(Probe) };
+        Self { policy, paths, failure, probe }
+    }
+
+    pub fn for_errors(&self) -> TokenStream {
+        let private = &self.paths.private;
+        let rules = self
+            .numbered(false)
+            .map(|(position, rule)| self.when(&rule.matcher, &self.act(position, rule)));
+        let nothing = self.verdict(generate!(#private::Matched::Nothing));
+        generate!(#(#rules)* #nothing)
+    }
+
+    /// These read `failed`, the whole result, and return `None` for a success that stands.
+    pub fn for_successes(&self) -> TokenStream {
+        let private = &self.paths.private;
+        let rules = self.numbered(true).map(|(position, rule)| match rule.action {
+            Action::Stop => self.when(&rule.matcher, &generate!(return #private::None)),
+            _ => self.when(&rule.matcher, &self.act(position, rule)),
+        });
+        rules.collect()
+    }
+
+    fn numbered(&self, successes: bool) -> impl Iterator<Item = (usize, &'a Rule)> {
+        let rules = self.policy.rules.iter().enumerate();
+        rules.filter(move |(_, rule)| matches!(rule.matcher.subject, Subject::Success) == successes)
+    }
+
+    fn act(&self, position: usize, rule: &Rule) -> TokenStream {
+        let (private, label) = (&self.paths.private, &rule.matcher.label);
+        let verdict = match &rule.action {
+            Action::Reject => generate!(#private::task::Verdict::Reject),
+            Action::Requeue => generate!(#private::task::Verdict::Requeue),
+            Action::Stop => self.verdict(generate!(#private::Matched::Stop { label: #label })),
+            Action::Backoff(backoff) => {
+                let strategy = match &backoff.generator {
+                    // The factory is called here, so it may borrow, and is only called once.
+                    Generator::Custom(factory) => {
+                        let call =
+                            quote_spanned!(generated_at(first_span(factory))=> || (#factory)());
+                        let started =
+                            generate!({ ledger.start(#position, #call); #private::started() });
+                        strategy::modified(started, backoff, self.paths)
+                    }
+                    _ => strategy::build(backoff, self.paths),
+                };
+                self.verdict(self.backoff(position, rule, &strategy))
+            }
+        };
+        generate!(break 'rules #verdict)
+    }
+
+    pub fn backoff(&self, position: usize, rule: &Rule, strategy: &TokenStream) -> TokenStream {
+        let (private, label) = (&self.paths.private, &rule.matcher.label);
+        generate!(#private::Matched::Backoff { rule: #position, label: #label, strategy: #strategy })
+    }
+
+    fn verdict(&self, matched: TokenStream) -> TokenStream {
+        let private = &self.paths.private;
+        match self.failure {
+            Failure::OfJob => generate!(#private::task::Verdict::Rule(#matched)),
+            _ => matched,
+        }
+    }
+
+    /// Runs `then`, with the pattern's bindings in scope, if the matcher matches.
+    pub fn when(&self, matcher: &Matcher, then: &TokenStream) -> TokenStream {
+        let private = &self.paths.private;
+        let Matcher { pattern, witness, guard, .. } = matcher;
+        let guard = guard.as_ref().map(|guard| generate!(if #guard));
+        let arms = generate!(#pattern #guard => #then, _ => {});
+        // The witness pairs each constant with a `_`, which hides the alternatives after it.
+        let allow = matcher.has_bare_constant.then(|| generate!(#[allow(unreachable_patterns)]));
+        let name_check = allow.as_ref().map(|allow| generate!(#allow #witness if false => {}));
+        let span = generated_at(first_span(&matcher.written));
+        match &matcher.subject {
+            Subject::Success => quote_spanned!(span=> match &failed { #name_check #arms }),
+            Subject::Returned { .. } if self.failure == Failure::OfJob => {
+                quote_spanned!(span=> if let #private::Some(error) = error { match error { #name_check #arms } })
+            }
+            Subject::AnyError | Subject::Returned { .. } => {
+                quote_spanned!(span=> match error { #name_check #arms })
+            }
+            Subject::Inside(sought) => {
+                let probe = self.probe(sought.as_ref().map(|sought| generate!(#sought)));
+                quote_spanned! {span=>
+                    let probe = #probe;
+                    match probe.sample() { #allow #private::Some(#witness) => {} _ => {} }
+                    for link in probe.links() {
+                        match &*link { #arms }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Looks for values of the type `sought` in the error, or of a type yet to be inferred.
+    pub fn probe(&self, sought: Option<TokenStream>) -> TokenStream {
+        let (private, probe) = (&self.paths.private, &self.probe);
+        let sought = sought.map(|sought| generate!(::<_, #sought>));
+        let constructor = match self.failure {
+            Failure::Returned => generate!(new(error)),
+            Failure::MayBeTimeout => generate!(timed(#private::Some(error), timed_out)),
+            Failure::OfJob => generate!(timed(error, error.is_none())),
+        };
+        generate!(#private::#probe #sought::#constructor)
+    }
+}

@@ -1,0 +1,203 @@
+//! `#[retro::task]`: the function as written, and a type of the same name with `job` and `handler`.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use super::rules::{Failure, Rules};
+use super::{Expansion, Paths, docs, strategy};
+use crate::errors::Errors;
+use crate::function::{Function, Output, Parameter, Role, Site, take_parameters};
+use crate::policy::{Macro, Policy};
+use crate::tokens::{generated_at, mentions};
+use crate::{parse, validate};
+
+pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
+    let mut errors = Errors::default();
+    let policy = parse::policy(attribute, Macro::Task, &mut errors);
+    validate::policy(&policy, Macro::Task, &mut errors);
+    let Some(mut function) = errors.keep(Function::parse(item.clone())) else {
+        return Expansion { code: item, errors };
+    };
+    let parameters = take_parameters(&mut function, &mut errors);
+    let output = errors.keep(Output::of(&function.signature, false));
+    if !cfg!(feature = "queue") {
+        errors.add(
+            &function.signature.ident,
+            "a task needs retro's `queue-sqlite` or `queue-postgres` feature",
+        );
+    }
+
+    let paths = Paths::of(&policy);
+    let name = policy.name.clone().unwrap_or_else(|| function.signature.ident.unraw().to_string());
+    let mut code = single_attempt(&function, &policy, &paths);
+    if let Some(parameters) = parameters.filter(|_| cfg!(feature = "queue")) {
+        let task = Task { policy: &policy, paths: &paths, function: &function, parameters, name };
+        code.extend(task.expand(output.as_ref(), errors.is_empty()));
+    }
+    Expansion { code, errors }
+}
+
+fn single_attempt(
+    function: &Function,
+    policy: &Policy,
+    Paths { private, .. }: &Paths,
+) -> TokenStream {
+    let site = Site::find(function);
+    let attempt =
+        policy.attempt.as_ref().map(|name| generate!(let #name = #private::current_attempt();));
+    let mut body = site.attempt.clone();
+    body.set_span(generated_at(body.span()));
+    let statements = if attempt.is_some() { quote!(#attempt #body) } else { body.stream() };
+    function.rebuild(&docs::section(policy), &site.surround(statements))
+}
+
+struct Task<'a> {
+    policy: &'a Policy,
+    paths: &'a Paths,
+    function: &'a Function,
+    parameters: Vec<Parameter>,
+    name: String,
+}
+
+impl Task<'_> {
+    fn expand(&self, output: Option<&Output>, is_valid: bool) -> TokenStream {
+        let Paths { retro, private } = self.paths;
+        let (name, visibility) = (&self.name, &self.function.visibility);
+        let function = &self.function.signature.ident;
+        // As a generated name, it draws no lint for its case.
+        let mut namespace = function.clone();
+        namespace.set_span(Span::call_site().located_at(function.span()));
+
+        let (mut job_parameters, mut fields) = (Vec::new(), Vec::new());
+        let (mut handler_parameters, mut states) = (Vec::new(), Vec::new());
+        for Parameter { name, ty, role } in &self.parameters {
+            let mut name = name.clone();
+            name.set_span(generated_at(name.span()));
+            match role {
+                Role::Payload => {
+                    let key = name.unraw().to_string();
+                    fields.push(quote_spanned!(generated_at(ty.span())=> .field::<#ty>(#key, &#name)));
+                    job_parameters.push(generate!(#name: #ty));
+                    continue;
+                }
+                Role::LentState => handler_parameters.push(generate! {
+                    #name: impl ::core::borrow::Borrow<#ty> + ::core::marker::Send + ::core::marker::Sync + 'static
+                }),
+                Role::ClonedState => handler_parameters.push(generate!(#name: #ty)),
+            }
+            states.push(name);
+        }
+        let value = output.map_or_else(
+            || generate!(()),
+            |Output { result, .. }| generate!(<#result as #private::Fallible>::Value),
+        );
+        let (job, handler) = match output.filter(|_| is_valid) {
+            Some(output) => {
+                let run = self.run(output);
+                (
+                    generate!(#private::task::Payload::NEW #(#fields)*.into_job(#name)),
+                    generate!(#private::task::handler(#name, (#(#states,)*), |state, delivery| async move { #run })),
+                )
+            }
+            None => (generate!(#private::never()), generate!(#private::never())),
+        };
+        let about = format!("The durable task that runs [`{}()`].", function.unraw());
+        generate! {
+            #[doc = #about]
+            #visibility enum #namespace {}
+
+            impl #namespace {
+                /// A job for `Queue::enqueue`.
+                #visibility fn job(#(#job_parameters),*) -> #retro::queue::Job<#value> { #job }
+
+                /// The task for `Worker::register`, with the state that all its jobs share.
+                #visibility fn handler(#(#handler_parameters),*) -> #retro::queue::Handler { #handler }
+            }
+        }
+    }
+
+    /// One delivery, from its stored payload to its outcome.
+    fn run(&self, output: &Output) -> TokenStream {
+        let (policy, paths, private) = (self.policy, self.paths, &self.paths.private);
+        let (function, result) = (&self.function.signature.ident, &output.result);
+        let limits = {
+            let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
+            let [max_duration, timeout, soft_timeout] =
+                [&policy.max_duration, &policy.timeout, &policy.soft_timeout]
+                    .map(|limit| strategy::time_limit(limit.as_ref(), paths));
+            self.with_parameters(&generate! {
+                #private::task::TaskLimits {
+                    max_retries: #max_retries,
+                    max_duration: #max_duration,
+                    timeout: #timeout,
+                    soft_timeout: #soft_timeout,
+                }
+            })
+        };
+        let arguments: Vec<Ident> = (0..self.parameters.len())
+            .map(|position| format_ident!("argument{position}", span = Span::mixed_site()))
+            .collect();
+        let values = (0..arguments.len()).map(|position| self.value(position));
+        let reads_attempt = policy.attempt.is_some();
+        let attempt = policy
+            .attempt
+            .as_ref()
+            .map(|name| generate!(let #name = run.attempt(); let _ = &#name;));
+
+        let rules = Rules::new(policy, paths, Failure::OfJob, output.error_borrows);
+        let causes = rules.probe(Some(generate!(#private::Text)));
+        let rules = rules.for_errors();
+        let verdict = self.with_parameters(&generate!({ #attempt 'rules: { #rules } }));
+        let span = generated_at(output.span);
+        let private_at = paths.private_at(span);
+        let text = quote_spanned!(span=> #private_at::task::text(error));
+        let succeed = quote_spanned!(span=> run.succeed(&value));
+        generate! {
+            let fields = delivery.fields()?;
+            let run = delivery.start(#limits);
+            #(let #arguments = #values;)*
+            let finished = run.finish(#reads_attempt, #function(#(#arguments),*)).await;
+            let error = match finished.map(<#result as #private::Fallible>::split) {
+                #private::Ok(#private::Ok(value)) => return #private::Ok(#succeed),
+                #private::Ok(#private::Err(error)) => #private::Some(error),
+                #private::Err(_) => #private::None,
+            };
+            let error = error.as_ref();
+            let ledger = &mut #private::Entries::NEW;
+            let verdict = #verdict;
+            #private::Ok(run.fail(verdict, ledger, #text, #causes.links()))
+        }
+    }
+
+    /// The body has consumed its arguments, so `code` gets fresh ones for the names that it uses.
+    fn with_parameters(&self, code: &TokenStream) -> TokenStream {
+        let used =
+            self.parameters.iter().enumerate().filter(|(_, parameter)| {
+                mentions(code.to_token_stream(), &parameter.name.to_string())
+            });
+        let bindings = used.map(|(position, Parameter { name, .. })| {
+            let value = self.value(position);
+            generate!(let #name = #value; let _ = &#name;)
+        });
+        generate!({ #(#bindings)* #code })
+    }
+
+    fn value(&self, position: usize) -> TokenStream {
+        let Parameter { name, ty, role } = &self.parameters[position];
+        let states =
+            self.parameters[..position].iter().filter(|earlier| earlier.role != Role::Payload);
+        let (state, key) = (syn::Index::from(states.count()), name.unraw().to_string());
+        let span = generated_at(ty.span());
+        match role {
+            Role::Payload => quote_spanned!(span=> fields.get::<#ty>(#key)?),
+            Role::LentState => {
+                quote_spanned!(span=> ::core::borrow::Borrow::<#ty>::borrow(&state.#state))
+            }
+            Role::ClonedState => {
+                quote_spanned!(span=> <#ty as ::core::clone::Clone>::clone(&state.#state))
+            }
+        }
+    }
+}

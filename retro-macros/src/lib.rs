@@ -1,0 +1,33 @@
+//! The macros of the `retro` crate, which re-exports and documents them.
+//!
+//! Each macro goes through the same stages: `parse` reads the attribute into a `policy`,
+//! `function` reads the item, `validate` finds the mistakes that span several options, and
+//! `expand` writes the code.
+
+mod errors;
+mod expand;
+mod function;
+mod parse;
+mod policy;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod validate;
+
+use proc_macro::TokenStream;
+
+#[proc_macro_attribute]
+pub fn retro(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    expand::attribute(attribute.into(), item.into()).into_tokens().into()
+}
+
+#[proc_macro]
+pub fn caller(input: TokenStream) -> TokenStream {
+    let tokens = expand::caller(input.into()).into_tokens();
+    quote::quote!({ #tokens }).into()
+}
+
+#[proc_macro_attribute]
+pub fn task(attribute: TokenStream, item: TokenStream) -> TokenStream {
+    expand::task(attribute.into(), item.into()).into_tokens().into()
+}

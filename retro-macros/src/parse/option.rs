@@ -1,0 +1,180 @@
+//! One `name = value`.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::parse::ParseStream;
+use syn::{Expr, LitStr, Path, Token};
+
+use super::{RULE_EXAMPLE, action, matcher, value};
+use crate::errors::{Errors, list, refuse, unknown};
+use crate::policy::{Hook, Macro, Policy, Rule};
+use crate::tokens::text;
+
+const ALL: &[Macro] = &[Macro::Attribute, Macro::Caller, Macro::Task];
+
+/// Each option, the macros that take it, and an example value.
+const OPTIONS: &[(&str, &[Macro], &str)] = &[
+    ("on", ALL, "Timeout => constant(1s).max_retries(3)"),
+    ("max_retries", ALL, "3"),
+    ("max_duration", ALL, "5s"),
+    ("timeout", &[Macro::Attribute, Macro::Task], "2s"),
+    ("soft_timeout", &[Macro::Task], "25s"),
+    ("cancel", &[Macro::Attribute], "token"),
+    ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
+    ("attempt", &[Macro::Attribute, Macro::Task], "attempt"),
+    ("on_retry", &[Macro::Attribute, Macro::Caller], "|retry| log(retry.delay())"),
+    ("on_give_up", &[Macro::Attribute], "|_| Ok(fallback())"),
+    ("caller", &[Macro::Attribute], "&self.caller"),
+    ("error", &[Macro::Caller], "DbError"),
+    ("name", &[Macro::Task], "\"emails.send\""),
+    ("crate", ALL, "::my_retro"),
+];
+
+/// The longest task name. The queue refuses the same.
+const MAX_NAME_BYTES: usize = 200;
+
+pub fn parse(
+    input: ParseStream,
+    given_to: Macro,
+    policy: &mut Policy,
+    errors: &mut Errors,
+) -> syn::Result<()> {
+    let is_rule = || text(input.cursor().token_stream()).contains("=>");
+    if !input.peek(Ident::peek_any)
+        || input.peek2(Token![=>])
+        || (!input.peek2(Token![=]) && is_rule())
+    {
+        return Err(input.error(format!("expected `name = value`, as in `{RULE_EXAMPLE}`")));
+    }
+    let key = Ident::parse_any(input)?;
+    let name = key.to_string();
+    let example = look_up(&key, &name, given_to)?;
+    if input.parse::<Token![=]>().is_err() || input.is_empty() {
+        return refuse(&key, format!("`{name}` needs a value, as in `{name} = {example}`"));
+    }
+    if let Some(first) = policy.option(&name).filter(|_| name != "on") {
+        errors.add(first, format!("`{name}` is first given here"));
+        return refuse(&key, format!("`{name}` is given twice; keep one"));
+    }
+    policy.written.push(key);
+
+    match &*name {
+        "on" => rule(input, given_to, policy, errors)?,
+        "max_retries" => policy.max_retries = Some(value::count(input.parse()?)?),
+        "max_duration" => policy.max_duration = value::time_limit(&name, input.parse()?)?,
+        "soft_timeout" => policy.soft_timeout = value::time_limit(&name, input.parse()?)?,
+        "timeout" => {
+            policy.timeout = value::time_limit(&name, input.parse()?)?;
+            policy.timeout_error = named_error(input)?;
+        }
+        "cancel" => {
+            policy.cancel = Some(value::expression(input)?);
+            policy.cancel_error = named_error(input)?;
+        }
+        "budget" => policy.budget = Some(value::expression(input)?),
+        "caller" => policy.caller = Some(value::expression(input)?),
+        "on_retry" => policy.on_retry = Some(hook(input)?),
+        "on_give_up" => policy.on_give_up = Some(hook(input)?),
+        "error" => policy.error = Some(input.parse()?),
+        "attempt" => policy.attempt = Some(explained(input.parse(), &name, "a name", example)?),
+        "name" => {
+            policy.name = Some(task_name(explained(input.parse(), &name, "a string", example)?)?)
+        }
+        _ => {
+            let path = explained(input.call(Path::parse_mod_style), &name, "a path", example)?;
+            policy.crate_path = Some(path.into_token_stream());
+        }
+    }
+    match input.parse::<Option<Token![,]>>()? {
+        // What follows is a malformed option, or it would have been split off.
+        Some(_) => parse(input, given_to, policy, errors),
+        None if input.is_empty() => Ok(()),
+        None => Err(input.error(format!("expected `,` after the value of `{name}`"))),
+    }
+}
+
+/// Gives the option's example value.
+fn look_up(key: &Ident, name: &str, given_to: Macro) -> syn::Result<&'static str> {
+    let valid = || -> Vec<&str> {
+        OPTIONS
+            .iter()
+            .filter(|option| option.1.contains(&given_to))
+            .map(|option| option.0)
+            .collect()
+    };
+    match OPTIONS.iter().find(|option| option.0 == name) {
+        Some((_, macros, example)) if macros.contains(&given_to) => Ok(example),
+        Some((_, macros, _)) => {
+            let (home, here) = (spelling(macros[0]), spelling(given_to));
+            refuse(key, format!("`{name}` belongs in {home}\n{here} takes {}", list(&valid())))
+        }
+        None if action::MODIFIERS.contains(&name) => refuse(
+            key,
+            format!("`{name}` is a modifier; write it on a rule's backoff: `.{name}(..)`"),
+        ),
+        None => refuse(key, unknown("option", name, &valid())),
+    }
+}
+
+fn spelling(given_to: Macro) -> &'static str {
+    match given_to {
+        Macro::Attribute => "`#[retro]`",
+        Macro::Caller => "`caller!`",
+        Macro::Task => "`#[retro::task]`",
+    }
+}
+
+fn explained<T>(parsed: syn::Result<T>, name: &str, wanted: &str, example: &str) -> syn::Result<T> {
+    parsed.map_err(|error| {
+        syn::Error::new(
+            error.span(),
+            format!("`{name}` takes {wanted}, as in `{name} = {example}`"),
+        )
+    })
+}
+
+fn rule(
+    input: ParseStream,
+    given_to: Macro,
+    policy: &mut Policy,
+    errors: &mut Errors,
+) -> syn::Result<()> {
+    let matcher = matcher::parse(input)?;
+    let start = input.cursor();
+    let action = action::parse(input, given_to, errors)?;
+    let written = super::read_since(start, input);
+    errors.keep(matcher::check_binding_is_meant(&matcher, &written));
+    policy.rules.extend(action.map(|action| Rule { matcher, action, action_text: text(written) }));
+    Ok(())
+}
+
+fn named_error(input: ParseStream) -> syn::Result<Option<TokenStream>> {
+    input.parse::<Option<Token![=>]>>()?.map(|_| value::expression(input)).transpose()
+}
+
+fn hook(input: ParseStream) -> syn::Result<Hook> {
+    let hook = value::ungrouped(input.parse()?);
+    let (is_closure, asyncness) = match &hook {
+        Expr::Closure(closure) if matches!(*closure.body, Expr::Async(_)) => {
+            return refuse(
+                &closure.body,
+                "this future would never be awaited\nmake the closure itself async: `async |event| { .. }`",
+            );
+        }
+        Expr::Closure(closure) => (true, closure.asyncness),
+        _ => (false, None),
+    };
+    Ok(Hook { tokens: value::spell_durations(hook.into_token_stream())?, is_closure, asyncness })
+}
+
+fn task_name(literal: LitStr) -> syn::Result<String> {
+    let name = literal.value();
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return refuse(
+            literal,
+            format!("a task's name is 1 to {MAX_NAME_BYTES} bytes, with no control characters"),
+        );
+    }
+    Ok(name)
+}

@@ -1,0 +1,154 @@
+//! A parsed attribute.
+
+use std::time::Duration;
+
+use proc_macro2::{Ident, TokenStream};
+use syn::{Pat, Type};
+
+/// Which macro the options were given to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Macro {
+    Attribute,
+    Caller,
+    Task,
+}
+
+#[derive(Default)]
+pub struct Policy {
+    pub rules: Vec<Rule>,
+    /// The name of every option written, even where its value was refused.
+    pub written: Vec<Ident>,
+    pub max_retries: Option<Value<u64>>,
+    pub max_duration: Option<Value<Duration>>,
+    pub timeout: Option<Value<Duration>>,
+    pub timeout_error: Option<TokenStream>,
+    pub soft_timeout: Option<Value<Duration>>,
+    pub cancel: Option<TokenStream>,
+    pub cancel_error: Option<TokenStream>,
+    pub budget: Option<TokenStream>,
+    pub attempt: Option<Ident>,
+    pub on_retry: Option<Hook>,
+    pub on_give_up: Option<Hook>,
+    pub caller: Option<TokenStream>,
+    pub error: Option<Type>,
+    pub name: Option<String>,
+    pub crate_path: Option<TokenStream>,
+    /// Some option was refused, so an absent one may only be misspelt.
+    pub incomplete: bool,
+}
+
+impl Policy {
+    pub fn option(&self, name: &str) -> Option<&Ident> {
+        self.written.iter().find(|written| *written == name)
+    }
+
+    /// Whether a limit spans all rules.
+    pub fn is_limited(&self) -> bool {
+        self.max_duration.is_some() || self.max_retries.as_ref().is_some_and(Value::is_limit)
+    }
+}
+
+pub struct Rule {
+    pub matcher: Matcher,
+    pub action: Action,
+    pub action_text: String,
+}
+
+pub struct Matcher {
+    pub subject: Subject,
+    /// Rewritten so that no capitalised name can bind.
+    pub pattern: Pat,
+    /// The pattern without bindings. It infers the pattern's type, and fails to compile if a name
+    /// in capitals is not in scope.
+    pub witness: Pat,
+    pub has_bare_constant: bool,
+    pub bindings: Vec<Ident>,
+    pub guard: Option<TokenStream>,
+    pub written: TokenStream,
+    /// The matcher as text. A durable job's counts are stored under it.
+    pub label: String,
+}
+
+/// What a pattern is tried against.
+pub enum Subject {
+    /// `_`, which needs no error value, and so meets a job's timeout too.
+    AnyError,
+    /// The returned error itself. An irrefutable pattern takes them all.
+    Returned {
+        irrefutable: bool,
+    },
+    /// Every error of the pattern's type, or of the type given, in the returned one.
+    Inside(Option<Box<Type>>),
+    Success,
+}
+
+pub enum Action {
+    Stop,
+    Reject,
+    Requeue,
+    Backoff(Box<Backoff>),
+}
+
+pub struct Backoff {
+    pub generator: Generator,
+    pub max_retries: Option<Value<u64>>,
+    pub cap: Option<Value<Duration>>,
+    pub jitter: Option<Jitter>,
+    pub after: Option<Value<Duration>>,
+    pub max_after: Option<Value<Duration>>,
+    pub written: TokenStream,
+}
+
+impl Backoff {
+    pub fn is_limited(&self) -> bool {
+        self.max_retries.as_ref().is_some_and(Value::is_limit)
+    }
+
+    /// Whether its waits come from elsewhere, so that only the running program knows their end.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.generator, Generator::Custom(_) | Generator::Block(_))
+    }
+}
+
+pub enum Generator {
+    Constant(Value<Duration>),
+    Linear(Value<Duration>),
+    Exponential(Value<Factor>, Value<Duration>),
+    Fibonacci(Value<Duration>),
+    Random(Value<Duration>),
+    Standard,
+    Custom(TokenStream),
+    Block(TokenStream),
+}
+
+pub enum Jitter {
+    Spread(Value<Duration>),
+    Equal,
+    Full,
+}
+
+#[derive(Clone, Copy)]
+pub enum Factor {
+    Whole(u64),
+    Fractional(f64),
+}
+
+/// A literal, which can be checked now, or an expression.
+pub struct Value<T> {
+    pub literal: Option<T>,
+    /// As written for a literal, and ready to compile for an expression.
+    pub tokens: TokenStream,
+}
+
+impl Value<u64> {
+    /// `None` is read as the greatest count.
+    pub fn is_limit(&self) -> bool {
+        self.literal != Some(u64::MAX)
+    }
+}
+
+pub struct Hook {
+    pub tokens: TokenStream,
+    pub is_closure: bool,
+    pub asyncness: Option<syn::Token![async]>,
+}

@@ -1,0 +1,153 @@
+//! The mistakes that only show when options, rules and the function are read together.
+
+use std::time::Duration;
+
+use crate::errors::Errors;
+use crate::policy::{Action, Backoff, Generator, Jitter, Macro, Policy, Subject, Value};
+
+pub fn policy(policy: &Policy, given_to: Macro, errors: &mut Errors) {
+    check_reachable(policy, given_to, errors);
+    check_caller_stands_alone(policy, errors);
+    for rule in &policy.rules {
+        match (given_to, &rule.matcher.subject) {
+            (Macro::Caller, Subject::Success) => errors.add(&rule.matcher.written, "a `Caller` serves any success type, so it takes no `Ok` rule\nput this rule in `#[retro]` on the function"),
+            (Macro::Task, Subject::Success) => errors.add(&rule.matcher.written, "a task that returns `Ok` has succeeded, so it takes no `Ok` rule\nreturn an error for the outcomes to retry"),
+            _ => {}
+        }
+        if let Action::Backoff(backoff) = &rule.action {
+            check_backoff(backoff, policy, given_to, errors);
+        }
+    }
+    if given_to == Macro::Task {
+        check_task_timeouts(policy, errors);
+    }
+}
+
+/// For a function that blocks, or a stored `Caller`, whose hook does.
+pub fn nothing_awaits(policy: &Policy, errors: &mut Errors) {
+    if let Some(timeout) = policy.option("timeout") {
+        errors.add(timeout, "`timeout` belongs on an async fn, because a blocking attempt cannot be dropped\ngive the blocking call its own timeout, or use `max_duration` and `attempt.remaining()`");
+    }
+    for hook in policy.on_retry.iter().chain(&policy.on_give_up) {
+        if let Some(asyncness) = &hook.asyncness {
+            errors.add(
+                asyncness,
+                "an async hook belongs in `#[retro]` on an async fn; remove `async` here",
+            );
+        }
+    }
+}
+
+fn check_reachable(policy: &Policy, given_to: Macro, errors: &mut Errors) {
+    for (position, rule) in policy.rules.iter().enumerate() {
+        let matcher = &rule.matcher;
+        let unguarded = policy.rules[..position].iter().map(|rule| &rule.matcher);
+        let hiding = unguarded.filter(|earlier| earlier.guard.is_none()).find(|earlier| {
+            let takes_every_error = match earlier.subject {
+                Subject::AnyError => true,
+                // A job's timeout has no error value for a binding to take.
+                Subject::Returned { irrefutable } => irrefutable && given_to != Macro::Task,
+                _ => false,
+            };
+            let is_repeated = (matcher.label.strip_prefix(&earlier.label))
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with(" if "));
+            is_repeated || (takes_every_error && !matches!(matcher.subject, Subject::Success))
+        });
+        if let Some(hiding) = hiding {
+            let label = &hiding.label;
+            errors.add(&matcher.written, format!("unreachable rule: the earlier `on = {label}` always wins\nmove this rule above it, or remove one"));
+        }
+    }
+}
+
+fn check_caller_stands_alone(policy: &Policy, errors: &mut Errors) {
+    let Some(caller) = policy.option("caller") else { return };
+    let rivals = ["on", "max_retries", "max_duration"].map(|name| policy.option(name));
+    for rival in rivals.iter().flatten() {
+        errors.add(
+            rival,
+            format!("`{rival}` cannot stand beside `caller`; move it into the stored `Caller`"),
+        );
+    }
+    if rivals.iter().any(Option::is_some) {
+        errors.add(caller, "`caller`, which brings the rules and limits, is given here");
+    }
+}
+
+fn check_backoff(backoff: &Backoff, policy: &Policy, given_to: Macro, errors: &mut Errors) {
+    let at = &backoff.written;
+    let deadline = policy.max_duration.as_ref().and_then(|limit| limit.literal);
+    if let (Some(shortest), Some(deadline)) = (shortest_wait(backoff), deadline) {
+        if shortest >= deadline {
+            errors.add(at, format!("this rule can never retry: its shortest wait, {shortest:?}, reaches `max_duration`, {deadline:?}\nshorten the wait or raise `max_duration`"));
+        }
+    }
+    if policy.incomplete || policy.is_limited() || backoff.is_limited() || backoff.is_opaque() {
+        return;
+    }
+    const CURE: &str =
+        "add `.max_retries(n)` to the rule, or the option `max_retries` or `max_duration`";
+    if given_to == Macro::Task {
+        errors.add(
+            at,
+            format!(
+                "no limit ends this backoff, so its job would never reach the dead letters\n{CURE}"
+            ),
+        );
+    } else if never_waits(backoff) {
+        errors.add(at, format!("this rule never waits and has no limit, so it would spin for ever\nmake it wait, or {CURE}"));
+    }
+}
+
+fn check_task_timeouts(policy: &Policy, errors: &mut Errors) {
+    if let Some(error) = &policy.timeout_error {
+        errors.add(error, "a task's timeout needs no error of its own; remove this, and match it with `on = retro::TimedOut`");
+    }
+    if let (Some(soft), Some(hard)) = (&policy.soft_timeout, &policy.timeout) {
+        if soft.literal.zip(hard.literal).is_some_and(|(soft, hard)| soft >= hard) {
+            errors.add(
+                &soft.tokens,
+                "`soft_timeout` must be below `timeout`, to leave the attempt time to wind down",
+            );
+        }
+    }
+}
+
+/// The least that the first wait can be, if literals alone decide it. No later wait is shorter.
+fn shortest_wait(backoff: &Backoff) -> Option<Duration> {
+    if let Some(hint) = backoff.after.as_ref().filter(|hint| !is_zero(hint)) {
+        return hint.literal;
+    }
+    let (first, default_jitter) = match &backoff.generator {
+        Generator::Constant(first)
+        | Generator::Exponential(_, first)
+        | Generator::Fibonacci(first) => (first.literal?, None),
+        Generator::Standard => (Duration::from_secs(1), Some(&Jitter::Equal)),
+        _ => return None,
+    };
+    let cap = backoff.cap.as_ref().map_or(Some(Duration::MAX), |cap| cap.literal)?;
+    match backoff.jitter.as_ref().or(default_jitter) {
+        None => Some(first.min(cap)),
+        Some(Jitter::Spread(spread)) => Some(first.saturating_sub(spread.literal?).min(cap)),
+        Some(Jitter::Equal) => Some(first.min(cap) / 2),
+        Some(Jitter::Full) => None,
+    }
+}
+
+fn never_waits(backoff: &Backoff) -> bool {
+    let generates_zero = match &backoff.generator {
+        Generator::Constant(base)
+        | Generator::Linear(base)
+        | Generator::Exponential(_, base)
+        | Generator::Fibonacci(base) => is_zero(base),
+        Generator::Random(bound) => bound.literal == Some(Duration::from_nanos(1)),
+        _ => false,
+    };
+    let adds_jitter = matches!(&backoff.jitter, Some(Jitter::Spread(spread)) if !is_zero(spread));
+    backoff.after.as_ref().is_none_or(is_zero)
+        && (backoff.cap.as_ref().is_some_and(is_zero) || (generates_zero && !adds_jitter))
+}
+
+fn is_zero(value: &Value<Duration>) -> bool {
+    value.literal == Some(Duration::ZERO)
+}

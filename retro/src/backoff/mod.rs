@@ -1,0 +1,204 @@
+//! How long one rule waits: a generator, shaped by modifiers.
+
+mod generator;
+mod jitter;
+mod number;
+mod sequence;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use generator::Generator;
+use generator::Growth;
+use jitter::Jitter;
+pub use number::{Count, Factor};
+pub(crate) use sequence::Sequence;
+
+use crate::entropy::{self, Draw};
+
+/// The waits of one rule: a generator such as [`exponential`], and any modifiers.
+///
+/// Modifiers have the same effect in any order. Giving one again replaces it, and the three kinds
+/// of jitter replace each other. All arithmetic saturates.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let strategy = retro::exponential(2, Duration::from_secs(1))
+///     .cap(Duration::from_secs(5))
+///     .max_retries(4);
+/// let waits: Vec<u64> = strategy.delays().map(|wait| wait.as_secs()).collect();
+/// assert_eq!(waits, [1, 2, 4, 5]);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a strategy does nothing until a rule uses it"]
+pub struct BackoffStrategy {
+    generator: Generator,
+    cap: Duration,
+    jitter: Jitter,
+    pub(crate) max_retries: u64,
+    pub(crate) hint: Option<Duration>,
+    pub(crate) max_after: Option<Duration>,
+}
+
+/// Waits `wait` every time.
+pub fn constant(wait: Duration) -> BackoffStrategy {
+    BackoffStrategy::new(Generator::Constant(wait))
+}
+
+/// Waits 0, `step`, 2 × `step`, 3 × `step` and so on.
+pub fn linear(step: Duration) -> BackoffStrategy {
+    BackoffStrategy::new(Generator::Linear(step))
+}
+
+/// Waits `first`, then `factor` times longer each time.
+///
+/// `factor` is an integer, which is exact, or a float. Below 1 or NaN, it counts as 1.
+pub fn exponential(factor: impl Factor, first: Duration) -> BackoffStrategy {
+    BackoffStrategy::new(Generator::Exponential(factor.growth(), first))
+}
+
+/// Waits 1, 1, 2, 3, 5, … times `unit`.
+pub fn fibonacci(unit: Duration) -> BackoffStrategy {
+    BackoffStrategy::new(Generator::Fibonacci(unit))
+}
+
+/// Waits a uniformly random time below `bound`, or zero if `bound` is zero.
+pub fn random(bound: Duration) -> BackoffStrategy {
+    BackoffStrategy::new(Generator::Random(bound))
+}
+
+/// A safe default for a remote service: `exponential(2, 1s).cap(10m).equal_jitter()`.
+pub fn standard() -> BackoffStrategy {
+    BackoffStrategy::new(Generator::Exponential(Growth::Whole(2), Duration::from_secs(1)))
+        .cap(Duration::from_secs(600))
+        .equal_jitter()
+}
+
+/// Takes its waits from an iterator, whose end is the end of the retries.
+///
+/// `factory` runs on the rule's first retry in each call.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let schedule = retro::custom(|| [1, 5, 30].map(Duration::from_secs));
+/// assert_eq!(schedule.delays().count(), 3);
+/// ```
+pub fn custom<F, I>(factory: F) -> BackoffStrategy
+where
+    F: Fn() -> I + Send + Sync + 'static,
+    I: IntoIterator<Item = Duration>,
+    I::IntoIter: Send + 'static,
+{
+    let factory = generator::Factory(Arc::new(move || Box::new(factory().into_iter())));
+    BackoffStrategy::new(Generator::Custom(factory))
+}
+
+impl BackoffStrategy {
+    #[inline]
+    pub(crate) fn new(generator: Generator) -> Self {
+        Self {
+            generator,
+            cap: Duration::MAX,
+            jitter: Jitter::None,
+            max_retries: u64::MAX,
+            hint: None,
+            max_after: None,
+        }
+    }
+
+    /// Allows the first attempt and `retries` more. The default is no limit.
+    ///
+    /// `retries` is of any unsigned type.
+    pub fn max_retries(mut self, retries: impl Count) -> Self {
+        self.max_retries = retries.count();
+        self
+    }
+
+    /// Lets no computed wait exceed `cap`, jitter included.
+    pub fn cap(mut self, cap: Duration) -> Self {
+        self.cap = cap;
+        self
+    }
+
+    /// Adds a uniform amount in `[-spread, spread)`, then clamps to `[0, cap]`.
+    pub fn jitter(mut self, spread: Duration) -> Self {
+        self.jitter = Jitter::Spread(spread);
+        self
+    }
+
+    /// Caps each wait `w`, then draws uniformly from `[w/2, w]`.
+    pub fn equal_jitter(mut self) -> Self {
+        self.jitter = Jitter::Equal;
+        self
+    }
+
+    /// Caps each wait `w`, then draws uniformly from `[0, w]`.
+    pub fn full_jitter(mut self) -> Self {
+        self.jitter = Jitter::Full;
+        self
+    }
+
+    /// Waits exactly `hint`, such as a `Retry-After`, with no cap and no jitter.
+    ///
+    /// A hint that is `None` or zero leaves the computed wait in place.
+    pub fn after(mut self, hint: impl Into<Option<Duration>>) -> Self {
+        self.hint = hint.into().filter(|hint| !hint.is_zero());
+        self
+    }
+
+    /// Gives up at once on a hint longer than `longest`, rather than retry early.
+    ///
+    /// The default is 5 minutes, and 24 hours in a durable task.
+    pub fn max_after(mut self, longest: Duration) -> Self {
+        self.max_after = Some(longest);
+        self
+    }
+
+    /// A fresh iterator over the waits that a call would make, ending where it would give up.
+    pub fn delays(&self) -> impl Iterator<Item = Duration> + Send + use<> {
+        use crate::decision::{Limits, Progress, decide};
+
+        let strategy = self.clone();
+        let mut sequence = Sequence::default();
+        (0..u64::MAX)
+            .map_while(move |retries| {
+                let progress = Progress {
+                    rule_retries: retries,
+                    total_retries: retries,
+                    elapsed: Duration::ZERO,
+                };
+                decide(&strategy, &Limits::NONE, progress, Some(&mut sequence), entropy::draw).ok()
+            })
+            .fuse()
+    }
+
+    /// The wait after `retries` earlier ones, or `None` once a custom sequence has ended.
+    #[inline]
+    pub(crate) fn computed_wait(
+        &self,
+        retries: u64,
+        sequence: Option<&mut Sequence>,
+        draw: Draw,
+    ) -> Option<Duration> {
+        let wait = self.generator.wait(retries, sequence, draw)?;
+        Some(self.jitter.apply(wait, self.cap, draw))
+    }
+}
+
+/// The duration of `nanos` nanoseconds, or the longest there is.
+fn saturating_duration(nanos: u128) -> Duration {
+    const NANOS_PER_SECOND: u128 = 1_000_000_000;
+    if let Ok(nanos) = u64::try_from(nanos) {
+        Duration::from_nanos(nanos)
+    } else if nanos >= Duration::MAX.as_nanos() {
+        Duration::MAX
+    } else {
+        Duration::new((nanos / NANOS_PER_SECOND) as u64, (nanos % NANOS_PER_SECOND) as u32)
+    }
+}

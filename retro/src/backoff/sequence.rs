@@ -1,0 +1,25 @@
+//! The iterator that a `custom` rule keeps for the length of one call.
+
+use std::time::Duration;
+
+pub(crate) type Waits = Box<dyn Iterator<Item = Duration> + Send>;
+
+#[derive(Default)]
+pub struct Sequence {
+    waits: Option<Waits>,
+    taken: u64,
+}
+
+impl Sequence {
+    pub(crate) fn start(&mut self, factory: impl FnOnce() -> Waits) {
+        self.waits.get_or_insert_with(factory);
+    }
+
+    /// The wait after `retries` earlier ones. A durable job starts a new iterator for each
+    /// attempt, which skips ahead to its count.
+    pub(super) fn wait(&mut self, retries: u64) -> Option<Duration> {
+        let skipped = usize::try_from(retries.saturating_sub(self.taken)).ok()?;
+        self.taken = retries.saturating_add(1);
+        self.waits.as_mut()?.nth(skipped)
+    }
+}

@@ -1,0 +1,119 @@
+//! How a call ends without success.
+
+use std::convert::Infallible;
+use std::{fmt, io};
+
+/// A call that gave up: why, after how many attempts, and with which last error.
+///
+/// It implements [`std::error::Error`] where `E` does, with the last error as its source. For
+/// anyhow, eyre and boxed errors, use [`flatten`](Self::flatten).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("gave up after {attempts} attempt{}: {reason}", if *.attempts == 1 { "" } else { "s" })]
+pub struct Error<E> {
+    reason: Reason,
+    attempts: u64,
+    #[source]
+    last: Option<E>,
+}
+
+impl<E> Error<E> {
+    pub(crate) fn new(reason: Reason, attempts: u64, last: Option<E>) -> Self {
+        Self { reason, attempts, last }
+    }
+
+    /// Why the call gave up.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// How many attempts were made.
+    pub fn attempts(&self) -> u64 {
+        self.attempts
+    }
+
+    /// The last attempt's error. There is none if no attempt was made, or if the call was
+    /// cancelled while it retried an `Ok`.
+    pub fn last(&self) -> Option<&E> {
+        self.last.as_ref()
+    }
+
+    /// Takes the last attempt's error.
+    pub fn into_last(self) -> Option<E> {
+        self.last
+    }
+
+    /// The last attempt's error or, if there is none, an error that gives the reason.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// fn port(caller: &retro::Caller<anyhow::Error>) -> anyhow::Result<u16> {
+    ///     caller.call(|| Ok("8080".parse()?)).map_err(retro::Error::flatten)
+    /// }
+    /// assert_eq!(port(&retro::Caller::new()).unwrap(), 8080);
+    /// ```
+    pub fn flatten(self) -> E
+    where
+        E: From<Error<Infallible>>,
+    {
+        self.last.unwrap_or_else(|| Error::new(self.reason, self.attempts, None).into())
+    }
+}
+
+/// Why a call gave up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The error met `stop`, or no rule.
+    NotRetriable,
+    /// The rule or the call had used all its retries, or a custom sequence ended.
+    MaxRetries,
+    /// The next wait would have reached `max_duration`.
+    MaxDuration,
+    /// A hint asked for a longer wait than `max_after`.
+    MaxAfter,
+    /// The shared [`Budget`](crate::Budget) was empty.
+    BudgetExhausted,
+    /// The cancellation token fired.
+    Cancelled,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotRetriable => "the error is not retriable",
+            Self::MaxRetries => "no retries are left",
+            Self::MaxDuration => "the next wait would reach max_duration",
+            Self::MaxAfter => "the hinted wait is longer than max_after",
+            Self::BudgetExhausted => "the retry budget is empty",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}
+
+/// The error of an attempt that ran past its `timeout`.
+///
+/// It becomes the function's error through `From`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the attempt timed out")]
+pub struct TimedOut;
+
+/// The error of a call whose `cancel` token fired.
+///
+/// It becomes the function's error through `From`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the call was cancelled")]
+pub struct Cancelled;
+
+impl From<TimedOut> for io::Error {
+    fn from(timed_out: TimedOut) -> Self {
+        Self::new(io::ErrorKind::TimedOut, timed_out)
+    }
+}
+
+impl From<Cancelled> for io::Error {
+    fn from(cancelled: Cancelled) -> Self {
+        // Not `Interrupted`, which the standard library's own loops retry.
+        Self::other(cancelled)
+    }
+}

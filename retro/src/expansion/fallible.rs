@@ -1,0 +1,72 @@
+//! Running one attempt and taking its `Result` apart, whatever alias spells it.
+//!
+//! Results are matched by value and rebuilt inline, and errors are only lent to the cold path.
+//! That is what lets the optimiser keep a success in registers.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use crate::Reason;
+
+#[diagnostic::on_unimplemented(
+    message = "a retried function must return a `Result`, but this one returns `{Self}`",
+    label = "not a `Result`",
+    note = "retro tells a failed attempt by its `Err`: return `Result<{Self}, YourError>`"
+)]
+pub trait Fallible: Sized {
+    type Value;
+    type Error;
+
+    fn split(self) -> Result<Self::Value, Self::Error>;
+    fn join(result: Result<Self::Value, Self::Error>) -> Self;
+
+    /// A whole turn of the loop for a policy of error rules and limits alone. One generic call is
+    /// much quicker to type-check than the same matches in every function.
+    #[inline(always)]
+    fn step<L>(
+        self,
+        ledger: &mut L,
+        rules: impl FnOnce(&Self::Error, &mut L) -> Result<Duration, Reason>,
+    ) -> ControlFlow<Self, Duration> {
+        match self.split() {
+            Ok(value) => ControlFlow::Break(Self::join(Ok(value))),
+            Err(error) => match cold(&error, ledger, rules) {
+                Ok(wait) => ControlFlow::Continue(wait),
+                Err(_) => ControlFlow::Break(Self::join(Err(error))),
+            },
+        }
+    }
+}
+
+impl<T, E> Fallible for Result<T, E> {
+    type Value = T;
+    type Error = E;
+
+    #[inline(always)]
+    fn split(self) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn join(result: Self) -> Self {
+        result
+    }
+}
+
+/// Runs a blocking body. `FnOnce` lets it treat the parameters as a plain function would.
+#[inline(always)]
+pub fn once<R>(body: impl FnOnce() -> R) -> R {
+    body()
+}
+
+/// Stands behind `if false`, where it fixes an async block's type before the body is checked.
+pub fn never<R>() -> R {
+    unreachable!()
+}
+
+/// Keeps rule matching and strategy building out of the function that succeeds.
+#[cold]
+#[inline(never)]
+pub fn cold<E, L, D>(error: &E, ledger: &mut L, rules: impl FnOnce(&E, &mut L) -> D) -> D {
+    rules(error, ledger)
+}

@@ -1,0 +1,187 @@
+//! Chooses how a pattern of type `P` meets an error of type `E`.
+//!
+//! Each level below has a `links` method under its own bounds, and dereferences to the next.
+//! Method lookup takes the first level whose bounds hold. It ignores lifetimes, so an error type
+//! that borrows starts from [`BorrowedProbe`], whose levels never downcast it.
+
+use std::error::Error;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use super::links::{ByType, Findable, Links};
+use crate::TimedOut;
+use crate::chain::{DynError, Link, Walk};
+
+macro_rules! levels {
+    ($last:ident) => {};
+    ($level:ident -> $next:ident $($rest:tt)*) => {
+        pub struct $level<'a, E, P>($next<'a, E, P>);
+
+        impl<'a, E, P> $level<'a, E, P> {
+            /// A job that timed out has no error of its own.
+            #[inline]
+            pub fn timed(error: Option<&'a E>, timed_out: bool) -> Self {
+                Self($next::timed(error, timed_out))
+            }
+        }
+
+        impl<'a, E, P> Deref for $level<'a, E, P> {
+            type Target = $next<'a, E, P>;
+
+            fn deref(&self) -> &Self::Target {
+                &self.0
+            }
+        }
+
+        levels!($next $($rest)*);
+    };
+}
+
+levels!(Probe -> Same -> Inside -> Held -> SharedHeld -> Pointee -> Timeout -> Failure);
+levels!(BorrowedProbe -> BorrowedPointee -> Reference -> Sources -> Timeout);
+
+macro_rules! entry_points {
+    ($($probe:ident),*) => {$(
+        impl<'a, E, P> $probe<'a, E, P> {
+            #[inline]
+            pub fn new(error: &'a E) -> Self {
+                Self::timed(Some(error), false)
+            }
+
+            /// Matching a pattern against this infers `P`.
+            #[inline]
+            pub fn sample(&self) -> Option<&'a P> {
+                None
+            }
+        }
+    )*};
+}
+
+entry_points!(Probe, BorrowedProbe);
+
+// The error's own type comes first, or the arguments of a generic enum would not be inferred.
+impl<'a, E: Error + 'static> Probe<'a, E, E> {
+    pub fn links(&self) -> Links<'a, E> {
+        self.walk::<ByType>(|error| Some(error))
+    }
+}
+
+impl<'a, E> Same<'a, E, E> {
+    pub fn links(&self) -> Links<'a, E> {
+        self.direct(|error| error)
+    }
+}
+
+impl<'a, E: Error + 'static, P> Inside<'a, E, P> {
+    pub fn links<Kind>(&self) -> Links<'a, P>
+    where
+        P: Findable<Kind>,
+    {
+        self.walk(|error| Some(error))
+    }
+}
+
+/// anyhow, eyre and `Box<dyn Error>`.
+impl<'a, E: Deref<Target: DynError>, P> Held<'a, E, P> {
+    pub fn links<Kind>(&self) -> Links<'a, P>
+    where
+        P: Findable<Kind>,
+    {
+        self.walk(|error| Some((**error).link()))
+    }
+}
+
+/// One of those in an `Arc`, as caches return them.
+impl<'a, E: Deref<Target: Deref<Target: DynError>>, P> SharedHeld<'a, E, P> {
+    pub fn links<Kind>(&self) -> Links<'a, P>
+    where
+        P: Findable<Kind>,
+    {
+        self.walk(|error| Some((***error).link()))
+    }
+}
+
+impl<'a, E: Deref<Target = P>, P> Pointee<'a, E, P> {
+    pub fn links(&self) -> Links<'a, P> {
+        self.direct(E::deref)
+    }
+}
+
+impl<'a, E> BorrowedProbe<'a, E, E> {
+    pub fn links(&self) -> Links<'a, E> {
+        self.direct(|error| error)
+    }
+}
+
+impl<'a, E: Deref<Target = P>, P> BorrowedPointee<'a, E, P> {
+    pub fn links(&self) -> Links<'a, P> {
+        self.direct(E::deref)
+    }
+}
+
+impl<'a, T: Error + 'static, P> Reference<'a, &T, P> {
+    pub fn links<Kind>(&self) -> Links<'a, P>
+    where
+        P: Findable<Kind>,
+    {
+        self.walk(|error| Some(*error))
+    }
+}
+
+impl<'a, E: Error, P> Sources<'a, E, P> {
+    pub fn links<Kind>(&self) -> Links<'a, P>
+    where
+        P: Findable<Kind>,
+    {
+        self.walk(E::source)
+    }
+}
+
+impl<'a, E> Timeout<'a, E, TimedOut> {
+    pub fn links(&self) -> Links<'a, TimedOut> {
+        self.walk::<ByType>(|_| None)
+    }
+}
+
+pub struct Failure<'a, E, P> {
+    error: Option<&'a E>,
+    timed_out: bool,
+    pattern: PhantomData<fn() -> P>,
+}
+
+/// Implemented by nothing: the last level exists to give this message.
+#[diagnostic::on_unimplemented(
+    message = "this rule looks for a `{P}`, but the function's error is `{Self}`",
+    label = "never found in a `{Self}`",
+    note = "match a `{Self}`, or implement `std::error::Error` for it so that retro can look inside"
+)]
+pub trait Contains<P> {}
+
+impl<'a, E, P> Failure<'a, E, P> {
+    pub fn links(&self) -> Links<'a, P>
+    where
+        E: Contains<P>,
+    {
+        Links { direct: None, walk: Walk::new(None), pick: |_| None }
+    }
+
+    fn timed(error: Option<&'a E>, timed_out: bool) -> Self {
+        Self { error, timed_out, pattern: PhantomData }
+    }
+
+    fn direct(&self, view: fn(&'a E) -> &'a P) -> Links<'a, P> {
+        Links { direct: self.error.map(view), walk: Walk::new(None), pick: |_| None }
+    }
+
+    fn walk<Kind>(&self, root: fn(&'a E) -> Option<Link<'a>>) -> Links<'a, P>
+    where
+        P: Findable<Kind>,
+    {
+        let mut walk = Walk::new(self.error.and_then(root));
+        // A rule for `TimedOut` must work even where the conversion threw it away.
+        if self.timed_out {
+            walk.prepend(&TimedOut);
+        }
+        Links { direct: None, walk, pick: P::pick }
+    }
+}

@@ -1,0 +1,36 @@
+//! Which HTTP responses are worth retrying, and how long they ask to wait.
+//!
+//! *Feature `http`.*
+
+use std::time::{Duration, SystemTime};
+
+use ::http::header::RETRY_AFTER;
+use ::http::{HeaderMap, StatusCode};
+
+/// Whether the status is 408, 429, 500, 502, 503 or 504.
+#[must_use]
+pub fn is_transient(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 408 | 429 | 500 | 502 | 503 | 504)
+}
+
+/// The wait that a `Retry-After` header asks for, in seconds or as a date.
+///
+/// A past date is zero, a huge number saturates, and anything else is `None`. Give the result to
+/// [`after`](crate::BackoffStrategy::after), which uses the rule's own wait for zero and `None`.
+///
+/// # Examples
+///
+/// ```
+/// let mut headers = http::HeaderMap::new();
+/// headers.insert("retry-after", 30.into());
+/// assert_eq!(retro::http::retry_after(&headers), Some(std::time::Duration::from_secs(30)));
+/// ```
+#[must_use]
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(value.parse().map_or(Duration::MAX, Duration::from_secs));
+    }
+    let date = httpdate::parse_http_date(value).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+}

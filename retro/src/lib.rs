@@ -1,0 +1,143 @@
+//! Retry policies written beside the function, with a backoff for each error, checked by the
+//! compiler.
+//!
+//! ```
+//! use retro::retro;
+//!
+//! enum DbError { NoRows, BadConn, Corrupt }
+//! use DbError::*;
+//!
+//! #[retro(
+//!     on = NoRows => constant(1s).max_retries(3),
+//!     on = BadConn => exponential(2, 10ms).cap(1s),
+//!     max_duration = 5s,
+//! )]
+//! fn find(id: u64) -> Result<String, DbError> {
+//!     // One attempt.
+//!     Ok(format!("user {id}"))
+//! }
+//! ```
+//!
+//! [`macro@retro`] is the attribute, and [`Caller`] is the same policy as a value. The manual is in
+//! the repository's `docs` folder.
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `tokio` (default) | Async functions, and `CancellationToken` |
+//! | `tracing` | An event for each retry and each giving up |
+//! | `test-util` | `retro::test`, a virtual clock for tests |
+//! | `sqlx`, `reqwest`, `http` | Modules of those names, which know the errors worth retrying |
+//! | `queue-sqlite`, `queue-postgres` | `retro::queue` and `#[retro::task]`: durable jobs |
+//! | `cli` | The `retro` command, which inspects a queue |
+
+#![warn(missing_docs)]
+
+// Lets the crate use its own attribute.
+extern crate self as retro;
+
+mod attempt;
+mod backoff;
+mod budget;
+#[doc(hidden)]
+mod call;
+mod caller;
+mod chain;
+mod decision;
+mod entropy;
+mod error;
+#[doc(hidden)]
+mod expansion;
+mod retry;
+#[doc(hidden)]
+mod stopwatch;
+mod telemetry;
+#[doc(hidden)]
+mod wait;
+
+#[cfg(feature = "http")]
+pub mod http;
+pub mod io;
+#[cfg(feature = "__queue")]
+pub mod queue;
+#[cfg(feature = "reqwest")]
+pub mod reqwest;
+#[cfg(feature = "sqlx")]
+pub mod sqlx;
+#[cfg(feature = "test-util")]
+pub mod test;
+
+pub use attempt::Attempt;
+pub use backoff::{
+    BackoffStrategy, constant, custom, exponential, fibonacci, linear, random, standard,
+};
+pub use budget::Budget;
+#[cfg(feature = "tokio")]
+pub use caller::Cancellable;
+pub use caller::{Caller, Retries};
+pub use chain::Joined;
+pub use error::{Cancelled, Error, Reason, TimedOut};
+/// Builds a [`Caller`] from the attribute's syntax, with the same checks.
+///
+/// It takes `error = Type`, then `on`, `max_retries`, `max_duration`, `budget`, `on_retry` and
+/// `crate`. It serves any success type, so it has no `Ok` rules. An action that uses none of its
+/// matcher's bindings is evaluated here, once. Guards and other actions move what they use into
+/// the `Caller`.
+///
+/// # Examples
+///
+/// ```
+/// use std::io::{self, ErrorKind};
+/// use std::sync::LazyLock;
+///
+/// static NETWORK: LazyLock<retro::Caller<io::Error>> = LazyLock::new(|| {
+///     retro::caller!(error = io::Error, on = ErrorKind::TimedOut => standard(), max_duration = 1m)
+/// });
+///
+/// #[retro::retro(caller = &NETWORK)]
+/// fn ping() -> io::Result<()> {
+///     Ok(())
+/// }
+/// ```
+pub use retro_macros::caller;
+/// Retries a function, blocking or async, by the rules written beside it.
+///
+/// The body runs until it succeeds, fails in a way that no rule retries, or reaches a limit. The
+/// function then returns the last attempt's result. Its signature does not change.
+///
+/// A rule is `on = MATCHER => ACTION`, and the first that matches wins. An action is `stop`, or a
+/// generator such as [`exponential`] followed by the modifiers of [`BackoffStrategy`]. The other
+/// options are `max_retries`, `max_duration`, `timeout`, `cancel`, `budget`, `attempt`, `on_retry`,
+/// `on_give_up`, `caller` and `crate`. The manual's `docs/rules.md` and `docs/matching.md` are the
+/// reference.
+///
+/// # Examples
+///
+/// ```
+/// use std::io::{self, ErrorKind};
+/// use std::net::TcpStream;
+///
+/// #[retro::retro(
+///     on = ErrorKind::PermissionDenied => stop,
+///     on = ErrorKind::ConnectionRefused => constant(1s).max_retries(3),
+///     on = _ => exponential(2, 10ms).cap(1s).full_jitter(),
+///     max_duration = 5s,
+/// )]
+/// fn connect(address: &str) -> io::Result<TcpStream> {
+///     TcpStream::connect(address)
+/// }
+/// ```
+pub use retro_macros::retro;
+pub use retry::Retry;
+/// tokio-util's token, for the `cancel` option and [`Caller::cancel_on`].
+///
+/// *Feature `tokio`.*
+#[cfg(feature = "tokio")]
+#[doc(no_inline)]
+pub use tokio_util::sync::CancellationToken;
+
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::expansion::*;
+}

@@ -1,0 +1,5 @@
+//! Durable jobs.
+
+/// A job's id.
+#[derive(Clone, Copy, Debug)]
+pub struct JobId;

@@ -1,0 +1,155 @@
+use std::time::{Duration, SystemTime};
+
+use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Response, StatusCode};
+use retro::http::retry_after;
+use retro::reqwest::{is_safe_to_retry, is_transient};
+use retro::retro;
+use retro_examples::{Reply, Server, client};
+use retro_tests::script::{millis, secs};
+
+use super::Class::{self, *};
+use super::class;
+
+#[retro(on = e: reqwest::Error if is_transient(e) => constant(1ms).max_retries(1))]
+async fn get_number(url: &str, classes: &mut Vec<Class>) -> anyhow::Result<u32> {
+    let request =
+        async { client().get(url).timeout(secs(2)).send().await?.error_for_status()?.json().await };
+    Ok(request
+        .await
+        .inspect_err(|error| classes.push(class(is_safe_to_retry(error), is_transient(error))))?)
+}
+
+/// The class of the error that this reply causes, and the result when a good reply follows it.
+async fn outcome(reply: Reply) -> (Vec<Class>, Option<u32>) {
+    let replies = [reply, Reply::status(200, "7")];
+    let server = Server::start(move |_, earlier| replies[earlier].clone()).await.unwrap();
+    let mut classes = Vec::new();
+    let number = get_number(&server.url, &mut classes).await.ok();
+    assert_eq!(server.requests(), 1 + usize::from(number.is_some()));
+    (classes, number)
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_safe() {
+    let mut classes = Vec::new();
+    get_number(&format!("http://127.0.0.1:{}", retro_tests::free_port()), &mut classes)
+        .await
+        .unwrap_err();
+    assert_eq!(classes, [Safe, Safe]);
+}
+
+#[tokio::test]
+async fn broken_exchanges_are_transient_but_not_safe() {
+    let replies = [
+        Reply::Reset,
+        Reply::Send(Vec::new()),
+        Reply::Send(b"HTTP/1.1 200 OK\r\nContent-Le".into()),
+        Reply::Send(b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\n12".into()),
+        Reply::Send(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\n1\r\n".into()),
+        Reply::Hang,
+        Reply::status(429, ""),
+        Reply::status(503, ""),
+    ];
+    for reply in replies {
+        assert_eq!(outcome(reply.clone()).await, (vec![Ambiguous], Some(7)), "{reply:?}");
+    }
+}
+
+#[tokio::test]
+async fn bad_requests_and_bad_replies_are_not_retried() {
+    let replies = [
+        Reply::status(400, ""),
+        Reply::status(200, "{not json"),
+        Reply::status(200, ""),
+        Reply::Send(b"SSH-2.0-not-http\r\n\r\n".into()),
+    ];
+    for reply in replies {
+        assert_eq!(outcome(reply.clone()).await, (vec![Permanent], None), "{reply:?}");
+    }
+    for url in ["not a url", "ftp://127.0.0.1"] {
+        let mut classes = Vec::new();
+        get_number(url, &mut classes).await.unwrap_err();
+        assert_eq!(classes, [Permanent]);
+    }
+}
+
+#[test]
+fn exactly_six_statuses_are_transient() {
+    let transient =
+        (100..1000).filter(|&code| retro::http::is_transient(StatusCode::from_u16(code).unwrap()));
+    assert_eq!(transient.collect::<Vec<_>>(), [408, 429, 500, 502, 503, 504]);
+}
+
+/// The wait that a reply with this `Retry-After` causes, or `None` if the call gives up.
+async fn wait_for(status: u16, value: &str) -> Option<Duration> {
+    #[retro(
+        on = Ok(response) if retro::http::is_transient(response.status())
+            => constant(100ms).after(retry_after(response.headers())),
+        on_retry = |retry| *wait = Some(retry.delay()),
+    )]
+    async fn get(url: &str, wait: &mut Option<Duration>) -> reqwest::Result<Response> {
+        client().get(url).send().await
+    }
+    let replies = [Reply::retry_after(status, value), Reply::status(200, "")];
+    let server = Server::start(move |_, earlier| replies[earlier].clone()).await.unwrap();
+    let mut wait = None;
+    let last = get(&server.url, &mut wait).await.unwrap().status();
+    assert_eq!(last, if wait.is_some() { 200 } else { status });
+    wait
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_spelling_of_retry_after_is_honoured() {
+    const WEEKDAYS: [&str; 7] =
+        ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+    let modern = httpdate::fmt_http_date(SystemTime::now() + secs(200));
+    let [short_day, day, month, year, time, _] =
+        modern.split([' ', ',']).filter(|part| !part.is_empty()).collect::<Vec<_>>()[..]
+    else {
+        panic!("{modern}")
+    };
+    let weekday = WEEKDAYS.iter().find(|weekday| weekday.starts_with(short_day)).unwrap();
+    let rfc850 = format!("{weekday}, {day}-{month}-{} {time} GMT", &year[2..]);
+    let asctime = format!("{short_day} {month} {:>2} {time} {year}", day.trim_start_matches('0'));
+    for status in [429, 503] {
+        assert_eq!(wait_for(status, "30").await, Some(secs(30)));
+        for date in [&modern, &rfc850, &asctime] {
+            assert!(
+                (secs(100)..=secs(200)).contains(&wait_for(status, date).await.unwrap()),
+                "{date}"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_useless_retry_after_causes_neither_a_hot_loop_nor_an_early_retry() {
+    for value in ["", "0", "-5", "+5", "1.5", "soon", "５", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+        assert_eq!(wait_for(503, value).await, Some(millis(100)), "{value:?}");
+    }
+    for value in ["9999999999", &"9".repeat(100), "Fri, 31 Dec 9999 23:59:59 GMT"] {
+        assert_eq!(wait_for(429, value).await, None, "{value:?}");
+    }
+}
+
+#[test]
+fn retry_after_tells_garbage_from_zero() {
+    let read = |value: &[u8]| {
+        retry_after(&HeaderMap::from_iter([(RETRY_AFTER, HeaderValue::from_bytes(value).unwrap())]))
+    };
+    assert_eq!(retry_after(&HeaderMap::new()), None);
+    assert_eq!(read(b" 007\t"), Some(secs(7)));
+    assert_eq!(read(b"Sun Nov  6 08:49:37 1994"), Some(Duration::ZERO));
+    assert_eq!(read(b"99999999999999999999999"), Some(Duration::MAX));
+    for garbage in [
+        &b""[..],
+        b"-1",
+        b"\xff",
+        b"1 2",
+        b"Sun, 00 Nov 1994 08:49:37 GMT",
+        b"Sun, 31 Feb 0000 25:61:61 GMT",
+    ] {
+        assert_eq!(read(garbage), None);
+    }
+}

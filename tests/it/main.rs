@@ -1,0 +1,17 @@
+//! One binary for all tests, because linking is most of a test build.
+
+mod backoff;
+mod budget;
+mod caller;
+mod cancel;
+mod chains;
+mod clients;
+mod compile_errors;
+mod hooks;
+mod matchers;
+mod rules;
+mod shapes;
+mod stacking;
+mod telemetry;
+mod timeout;
+mod virtual_clock;

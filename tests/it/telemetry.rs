@@ -1,0 +1,90 @@
+//! The `tracing` events, as a subscriber prints them.
+
+use std::io::{Read, Seek};
+use std::sync::Arc;
+
+use retro::test::VirtualClock;
+use retro::{Caller, CancellationToken, constant, retro};
+use retro_tests::script::DbError::{self, *};
+use retro_tests::script::{Script, secs};
+
+fn log_of<T>(run: impl FnOnce() -> T) -> Vec<String> {
+    // With one subscriber in the process, tracing caches for everyone what a thread without it
+    // thinks of an event. A second one turns that shortcut off.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let file = Arc::new(tempfile::tempfile().unwrap());
+    let subscriber = tracing_subscriber::fmt().without_time().with_writer(Arc::clone(&file));
+    let _clock = VirtualClock::start();
+    tracing::subscriber::with_default(subscriber.finish(), run);
+    let mut log = String::new();
+    (&*file).rewind().and_then(|()| (&*file).read_to_string(&mut log)).unwrap();
+    log.lines().map(|line| line.trim().to_owned()).collect()
+}
+
+#[retro(on = DbError::BadConn => constant(1s).max_retries(1))]
+fn find(script: &Script) -> Result<usize, DbError> {
+    script.attempt()
+}
+
+#[test]
+fn each_retry_and_the_giving_up_is_an_event() {
+    assert_eq!(
+        log_of(|| find(&Script::cycling([BadConn]))),
+        [
+            r#"WARN retro: retrying module="it::telemetry" function="find" rule="DbError::BadConn" attempt=1 wait=1s error="bad connection""#,
+            r#"ERROR retro: giving up module="it::telemetry" function="find" rule="DbError::BadConn" attempt=2 reason=MaxRetries error="bad connection""#,
+        ]
+    );
+    assert_eq!(
+        log_of(|| find(&Script::cycling([Corrupt]))),
+        [
+            r#"INFO retro: giving up module="it::telemetry" function="find" attempt=1 reason=NotRetriable error="corrupt""#
+        ]
+    );
+}
+
+#[test]
+fn a_first_success_is_silent() {
+    assert_eq!(log_of(|| find(&Script::failing([]))), [""; 0]);
+}
+
+#[test]
+fn an_errors_text_is_an_escaped_field() {
+    #[retro(on = _ => stop)]
+    fn run() -> Result<(), &'static str> {
+        Err("{attempt} %s\nERROR forged\u{1b}[2J")
+    }
+    let log = log_of(run);
+    assert_eq!(log.len(), 1);
+    assert!(log[0].ends_with(r#"error="{attempt} %s\nERROR forged\u{1b}[2J""#), "{log:?}");
+}
+
+#[test]
+fn an_error_without_text_and_an_ok_have_no_error_field() {
+    struct Mute;
+    #[retro(on = _ => constant(1s), on = Ok(n) if *n > 0 => constant(1s), max_retries = 1)]
+    fn run(fails: bool) -> Result<u8, Mute> {
+        if fails { Err(Mute) } else { Ok(1) }
+    }
+    let log = log_of(|| (run(true).is_err(), run(false).is_ok()));
+    assert!(log[0].ends_with(r#"rule="_" attempt=1 wait=1s"#), "{log:?}");
+    assert!(log[2].ends_with(r#"rule="Ok(n) if *n > 0" attempt=1 wait=1s"#), "{log:?}");
+}
+
+#[test]
+fn a_caller_reports_too() {
+    let caller = Caller::new().on_error(BadConn, constant(secs(1)));
+    let (script, token) = (Script::failing([BadConn]), CancellationToken::new());
+    let log = log_of(|| {
+        caller.call(|| script.attempt()).unwrap();
+        token.cancel();
+        caller.cancel_on(&token).call(|| script.attempt())
+    });
+    assert!(
+        log[0].ends_with(
+            r#"function="Caller" rule="on_error" attempt=1 wait=1s error="bad connection""#
+        ),
+        "{log:?}"
+    );
+    assert!(log[1].ends_with("attempt=0 reason=Cancelled"), "{log:?}");
+}

@@ -1,0 +1,34 @@
+//! Each macro under another crate name, which no expansion may assume.
+
+#![forbid(unsafe_code)]
+#![deny(warnings, missing_docs, clippy::pedantic, clippy::nursery)]
+#![allow(clippy::missing_errors_doc)]
+
+use std::io::{self, ErrorKind};
+
+/// A stored policy.
+pub fn stored() -> again::Caller<io::Error> {
+    again::caller!(crate = again, error = io::Error, on = ErrorKind::TimedOut => standard())
+}
+
+/// The attribute, with every option.
+#[again::retro(
+    crate = ::again,
+    on = ErrorKind::TimedOut => custom(|| [1s]),
+    on = Ok(0) => { again::standard() },
+    max_duration = 1m,
+    max_retries = limit,
+    timeout = 1s,
+    cancel = token,
+    budget = budget,
+    attempt = attempt,
+    on_retry = |_| {},
+    on_give_up = |_| Ok(0),
+)]
+pub async fn fetch(
+    limit: u8,
+    token: &again::CancellationToken,
+    budget: &again::Budget,
+) -> io::Result<u64> {
+    Ok(attempt.number())
+}

@@ -1,0 +1,3 @@
+fn main() {
+    let _caller = retro::caller!(error = (), on = Ok(None) => constant(1s));
+}

@@ -1,0 +1,6 @@
+#[retro::retro(on = std::io::ErrorKind::TimedOut, max_retries = 3)]
+pub fn run() -> Result<(), std::io::Error> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+#[retro::retro]
+pub fn run() -> Result<(), std::io::Error> {
+    Ok(())
+}
+
+fn main() {}

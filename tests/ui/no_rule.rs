@@ -1,0 +1,6 @@
+#[retro::retro(max_retries = 3)]
+pub fn run() -> Result<(), std::io::Error> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,10 @@
+#[retro::retro(
+    on = _ => constant(1s),
+    max_retries = 3,
+    max_retries = 4,
+)]
+pub fn run() -> Result<(), std::io::Error> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+#[retro::retro(on = _ => reject)]
+pub fn run() -> Result<(), std::io::Error> {
+    Ok(())
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+#[retro::retro(on = _ => constant(wait))]
+pub fn run(wait: u64) -> Result<(), ()> {
+    Ok(())
+}
+
+fn main() {}
