@@ -129,6 +129,23 @@ pub use retro_macros::caller;
 /// }
 /// ```
 pub use retro_macros::retro;
+/// Declares a durable task: an async function whose jobs a [`Worker`](queue::Worker) runs.
+///
+/// *Feature `queue-sqlite` or `queue-postgres`.*
+///
+/// Beside the function, which stays callable as a single attempt, it declares `name::job(..)` and
+/// `name::handler(..)`. Parameters marked `#[state]` go to `handler`. The others go to `job`, and
+/// are stored as a JSON object keyed by name.
+///
+/// It takes `name`, `on`, `max_retries`, `max_duration`, `timeout`, `soft_timeout`, `attempt` and
+/// `crate`. Its rules have two more actions, `reject` and `requeue`, and a limit must bound each
+/// backoff. The error needs only `Display`. See [`queue`] for an example, and the manual's
+/// `docs/tasks.md` for the reference.
+#[cfg(feature = "__queue")]
+pub use retro_macros::task;
+/// Declares a durable task. It needs the feature `queue-sqlite` or `queue-postgres`.
+#[cfg(not(feature = "__queue"))]
+pub use retro_macros::task;
 pub use retry::Retry;
 /// tokio-util's token, for the `cancel` option and [`Caller::cancel_on`].
 ///

@@ -9,6 +9,7 @@ mod clients;
 mod compile_errors;
 mod hooks;
 mod matchers;
+mod queue;
 mod rules;
 mod shapes;
 mod stacking;

@@ -2,13 +2,12 @@
 
 pub mod postgres;
 pub mod script;
+pub mod store;
+pub mod tasks;
 
 use std::time::Duration;
 
-/// A loopback port on which nothing listens.
-pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
-}
+pub use postgres::free_port;
 
 /// Waits for something that is bound to happen. The limit only turns a hang into a failure.
 pub async fn eventually(what: &str, mut has_happened: impl AsyncFnMut() -> bool) {

@@ -27,7 +27,7 @@ impl Cluster {
         if as_nobody {
             chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let cluster = Self { port: crate::free_port(), folder, as_nobody };
+        let cluster = Self { port: free_port(), folder, as_nobody };
         cluster.run(
             "initdb",
             &["--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"],
@@ -91,4 +91,9 @@ fn program_folder() -> PathBuf {
     let output =
         output.expect("these tests need PostgreSQL: install Debian's `postgresql` package");
     String::from_utf8(output.stdout).unwrap().trim().into()
+}
+
+/// A loopback port on which nothing listens.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

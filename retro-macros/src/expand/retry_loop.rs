@@ -416,7 +416,11 @@ impl RetryLoop<'_> {
     /// Every use has the return type's span, so one that is no `Result` gives a single error there.
     fn fallible(&self) -> TokenStream {
         let (private, Output { result, span, .. }) = (&self.paths.private, self.output);
-        quote_spanned!(generated_at(*span)=> <#result as #private::Fallible>)
+        if self.is_plain() {
+            return quote_spanned!(generated_at(*span)=> <#result as #private::Fallible>);
+        }
+        let span = generated_at(*span);
+        quote_spanned!(span=> <#private::Returned<#result> as #private::Fallible>)
     }
 
     fn split(&self, result: TokenStream) -> TokenStream {

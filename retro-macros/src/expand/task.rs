@@ -103,6 +103,8 @@ impl Task<'_> {
             }
             None => (generate!(#private::never()), generate!(#private::never())),
         };
+        // A program that only enqueues a task uses its function too.
+        let job = generate!(let _ = #function; #job);
         let about = format!("The durable task that runs [`{}()`].", function.unraw());
         generate! {
             #[doc = #about]

@@ -53,6 +53,9 @@ impl<T, E> Fallible for Result<T, E> {
     }
 }
 
+/// Gives the return type a span of the macro's, so that rustc merges the errors about it.
+pub type Returned<R> = R;
+
 /// Runs a blocking body. `FnOnce` lets it treat the parameters as a plain function would.
 #[inline(always)]
 pub fn once<R>(body: impl FnOnce() -> R) -> R {

@@ -14,6 +14,8 @@ pub use std::time::Duration;
 
 pub use describe::Describe;
 pub use fallible::*;
+#[cfg(feature = "__queue")]
+pub use links::{Links, Text};
 pub use options::*;
 pub use probe::{BorrowedProbe, Probe};
 
@@ -22,3 +24,8 @@ pub use crate::stopwatch::Stopwatch;
 pub use crate::wait::blocking::*;
 #[cfg(feature = "tokio")]
 pub use crate::wait::timer::{sleep, sleep_unless_cancelled, timeout};
+
+#[cfg(feature = "__queue")]
+pub mod task {
+    pub use crate::queue::task::{Payload, TaskLimits, Verdict, handler, text};
+}

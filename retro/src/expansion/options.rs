@@ -91,6 +91,15 @@ pub fn attempt(number: u64, stopwatch: Stopwatch, max_duration: Option<Duration>
     Attempt::new(number, stopwatch, max_duration)
 }
 
+/// The worker's attempt, or a first and only one where a task is called directly.
+pub fn current_attempt() -> Attempt {
+    #[cfg(feature = "__queue")]
+    if let Some(attempt) = crate::queue::task::take_attempt() {
+        return attempt;
+    }
+    Attempt::new(1, Stopwatch::asynchronous(), None)
+}
+
 #[cfg(feature = "tokio")]
 #[inline]
 pub fn cancellable(attempt: Attempt, token: &crate::CancellationToken) -> Attempt {

@@ -143,6 +143,13 @@ impl<'a, E> Timeout<'a, E, TimedOut> {
     }
 }
 
+#[cfg(feature = "__queue")]
+impl<'a, E> Timeout<'a, E, super::Text> {
+    pub fn links(&self) -> Links<'a, super::Text> {
+        self.walk(|_| None)
+    }
+}
+
 pub struct Failure<'a, E, P> {
     error: Option<&'a E>,
     timed_out: bool,

@@ -1,5 +1,126 @@
-//! Durable jobs.
+//! Durable jobs: the same rules, for work that must outlive the process.
+//!
+//! *Feature `queue-sqlite` or `queue-postgres`.*
+//!
+//! A retry is a row with a due time, so nothing is held while it waits. Delivery is at least once.
+//! Declare a task with [`#[retro::task]`](macro@crate::task), put its jobs in a [`Queue`], and run
+//! them with a [`Worker`]. The manual's `docs/tasks.md` is the guide.
+//!
+//! # Examples
+//!
+//! ```
+//! use retro::CancellationToken;
+//! use retro::queue::{Queue, Worker};
+//!
+//! #[retro::task(name = "numbers.parse", on = _ => standard(), max_retries = 8)]
+//! async fn parse(text: String) -> Result<u16, std::num::ParseIntError> {
+//!     text.parse()
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), retro::queue::Error> {
+//! let queue = Queue::open("sqlite::memory:").await?;
+//! let job = queue.enqueue(parse::job("200".into())).await?;
+//!
+//! let shutdown = CancellationToken::new();
+//! tokio::spawn(Worker::new(&queue).register(parse::handler()).run(shutdown.clone()));
+//! assert_eq!(job.wait().await?, 200);
+//! # Ok(())
+//! # }
+//! ```
 
-/// A job's id.
-#[derive(Clone, Copy, Debug)]
-pub struct JobId;
+#[cfg(not(any(feature = "queue-sqlite", feature = "queue-postgres")))]
+compile_error!("`__queue` is not a public feature; enable `queue-sqlite` or `queue-postgres`");
+
+mod dead_letters;
+mod enqueue;
+mod error;
+mod handle;
+mod job;
+mod record;
+mod state;
+mod stats;
+mod store;
+#[doc(hidden)]
+pub(crate) mod task;
+mod worker;
+
+pub use error::Error;
+pub use handle::JobHandle;
+pub use job::{Job, JobId};
+pub use record::{JobRecord, RecordedError};
+pub use state::{DeadReason, JobState};
+pub use stats::TaskStats;
+#[doc(inline)]
+pub use task::Handler;
+pub use worker::Worker;
+
+use store::{Access, IntoStore, Store};
+
+/// Room for any reasonable message, while a worker's batch of them still fits in memory.
+const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
+/// Escaped for a statement, this is still well within either database's limit of 1 GB.
+const GREATEST_MAX_PAYLOAD: usize = 128 << 20;
+
+/// Jobs stored in a SQLite file or a PostgreSQL database. Clones share their connections.
+#[derive(Clone, Debug)]
+pub struct Queue {
+    store: Store,
+    max_payload: usize,
+}
+
+impl Queue {
+    /// Opens the queue at a `sqlite:` or `postgres:` URL.
+    ///
+    /// It creates the SQLite file, and creates or upgrades the tables `retro_jobs` and
+    /// `retro_schema`. Other tables are left alone, so a queue can share an application's database.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::BadUrl`], [`Error::Open`], [`Error::NotAQueue`] or [`Error::NewerSchema`], with
+    /// nothing changed.
+    pub async fn open(url: &str) -> Result<Self, Error> {
+        Store::open(url, Access::Create).await.map(Self::on)
+    }
+
+    /// As [`open`](Self::open), but it creates nothing: for tools, where a typo must be an error.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open), and also if there is no queue yet.
+    pub async fn open_existing(url: &str) -> Result<Self, Error> {
+        Store::open(url, Access::Existing).await.map(Self::on)
+    }
+
+    /// As [`open`](Self::open), on your own `SqlitePool` or `PgPool`.
+    ///
+    /// Each SQLite connection that the queue uses is set to `synchronous=FULL`.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open).
+    pub async fn from_pool(pool: impl IntoStore) -> Result<Self, Error> {
+        let store = pool.into_store();
+        store.migrate(Access::Create).await?;
+        Ok(Self::on(store))
+    }
+
+    /// Sets the most bytes of JSON in a payload, and in the output of this queue's workers.
+    ///
+    /// The default is 1 MiB, and more than 128 MiB counts as 128 MiB.
+    #[must_use]
+    pub fn max_payload(mut self, bytes: usize) -> Self {
+        self.max_payload = bytes.min(GREATEST_MAX_PAYLOAD);
+        self
+    }
+
+    /// Closes the connections that [`open`](Self::open) made, which leaves a SQLite queue in a
+    /// single file. Stop its workers first. A pool of your own stays open.
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+
+    fn on(store: Store) -> Self {
+        Self { store, max_payload: DEFAULT_MAX_PAYLOAD }
+    }
+}

@@ -32,3 +32,21 @@ pub async fn fetch(
 ) -> io::Result<u64> {
     Ok(attempt.number())
 }
+
+/// A task, with every option.
+#[again::task(
+    crate = again,
+    name = "files.read",
+    on = ErrorKind::NotFound if path.is_empty() => reject,
+    on = ErrorKind::WouldBlock => requeue,
+    on = again::TimedOut => custom(|| [1s]),
+    on = _ if attempt.number() < *limit => standard(),
+    max_retries = retries,
+    max_duration = 1d,
+    timeout = 30s,
+    soft_timeout = 25s,
+    attempt = attempt,
+)]
+pub async fn read(#[state] limit: &u64, #[state] retries: u8, path: String) -> io::Result<String> {
+    std::future::ready(Ok(format!("{path} {limit} {retries} {}", attempt.number()))).await
+}

@@ -1,0 +1,97 @@
+//! The command line.
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use retro::queue::JobId;
+
+use crate::terminal;
+
+/// Inspect a retro queue, and handle its dead letters.
+#[derive(Parser)]
+#[command(name = "retro", version)]
+pub struct Arguments {
+    /// The queue: sqlite://PATH or postgres://USER@HOST/DATABASE
+    #[arg(long, env = "RETRO_URL", hide_env_values = true, global = true)]
+    pub url: Option<String>,
+    /// Print JSON, for scripts
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Count each task's jobs by state
+    Stats {
+        /// Exit with status 3 if there are more dead letters than this
+        #[arg(long, value_name = "N")]
+        max_dead: Option<u64>,
+    },
+    /// Show a job, with its payload and recent errors
+    Show { id: JobId },
+    /// Cancel a job that has not finished
+    Cancel { id: JobId },
+    /// Jobs that were given up on
+    #[command(subcommand)]
+    Dead(DeadCommand),
+}
+
+#[derive(Subcommand)]
+pub enum DeadCommand {
+    /// List dead letters, oldest first
+    List {
+        /// Only this task's
+        #[arg(long)]
+        task: Option<String>,
+        /// Start after this id, for the next page
+        #[arg(long, value_name = "ID")]
+        after: Option<JobId>,
+        /// The most to list
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+        limit: u32,
+    },
+    /// Run dead letters again
+    Replay(Selection),
+    /// Delete dead letters for good
+    Purge {
+        #[command(flatten)]
+        selection: Selection,
+        /// Do not ask first
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Selection {
+    /// One dead letter
+    pub id: Option<JobId>,
+    /// All of this task's
+    #[arg(long)]
+    pub task: Option<String>,
+    /// All of them
+    #[arg(long)]
+    all: bool,
+}
+
+pub fn parse() -> Result<Arguments, ExitCode> {
+    Arguments::try_parse().map_err(|error| {
+        if !error.use_stderr() {
+            error.exit();
+        }
+        // clap quotes the argument that it refuses, which may be a misplaced URL.
+        let mut message = error.to_string();
+        for argument in std::env::args_os() {
+            if let Some((_, secret)) =
+                argument.to_string_lossy().split_once("://").filter(|parts| !parts.1.is_empty())
+            {
+                message = message.replace(&format!("://{secret}"), "://…");
+            }
+        }
+        message.lines().for_each(terminal::complain);
+        ExitCode::from(2)
+    })
+}

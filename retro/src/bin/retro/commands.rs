@@ -1,0 +1,98 @@
+//! What each command does. `table` and `json` print its report.
+
+use retro::queue::{Error, JobId, JobRecord, JobState, Queue, TaskStats};
+
+use crate::arguments::{Arguments, Command, DeadCommand, Selection};
+use crate::terminal;
+
+type Outcome = Result<Report, Box<dyn std::error::Error>>;
+
+pub const STATES: [JobState; 8] = [
+    JobState::Pending,
+    JobState::Scheduled,
+    JobState::Running,
+    JobState::Retrying,
+    JobState::Succeeded,
+    JobState::Rejected,
+    JobState::Dead,
+    JobState::Cancelled,
+];
+
+pub enum Report {
+    Stats { tasks: Vec<TaskStats>, max_dead: Option<u64> },
+    Job(JobRecord),
+    DeadLetters { jobs: Vec<JobRecord>, next: Option<JobId> },
+    Changed { verb: &'static str, jobs: u64 },
+}
+
+impl Report {
+    pub fn alarm(&self) -> Option<String> {
+        let Self::Stats { tasks, max_dead: Some(most) } = self else { return None };
+        let dead: u64 = tasks.iter().map(|task| task.count(JobState::Dead)).sum();
+        (dead > *most).then(|| format!("dead letters: {dead}, above --max-dead {most}"))
+    }
+}
+
+pub async fn run(arguments: &Arguments) -> Outcome {
+    let url =
+        arguments.url.as_deref().ok_or("no queue is named; pass --url URL or set RETRO_URL")?;
+    let queue = Queue::open_existing(url).await?;
+    let outcome = run_on(&queue, &arguments.command).await;
+    queue.close().await;
+    outcome
+}
+
+async fn run_on(queue: &Queue, command: &Command) -> Outcome {
+    Ok(match command {
+        Command::Stats { max_dead } => {
+            Report::Stats { tasks: queue.stats().await?, max_dead: *max_dead }
+        }
+        Command::Show { id } => Report::Job(queue.inspect(*id).await?),
+        Command::Cancel { id } => {
+            let job = queue.handle::<()>(*id).await?;
+            if !job.cancel().await? {
+                return Err(format!("job {id} is already {}", job.state().await?).into());
+            }
+            Report::Changed { verb: "cancelled", jobs: 1 }
+        }
+        Command::Dead(DeadCommand::List { task, after, limit }) => {
+            let mut jobs = queue.list_dead(task.as_deref(), *after, limit + 1).await?;
+            let has_more = !jobs.split_off(jobs.len().min(*limit as usize)).is_empty();
+            Report::DeadLetters { next: jobs.last().map(JobRecord::id).filter(|_| has_more), jobs }
+        }
+        Command::Dead(DeadCommand::Replay(Selection { id, task, .. })) => {
+            let jobs = match id {
+                Some(id) => queue.replay(*id).await.map(|()| 1)?,
+                None => queue.replay_all(task.as_deref()).await?,
+            };
+            Report::Changed { verb: "replayed", jobs }
+        }
+        Command::Dead(DeadCommand::Purge { selection, yes }) => {
+            purge(queue, selection, *yes).await?
+        }
+    })
+}
+
+async fn purge(
+    queue: &Queue,
+    Selection { id, task, .. }: &Selection,
+    is_confirmed: bool,
+) -> Outcome {
+    let count = match id {
+        Some(id) => match queue.inspect(*id).await?.state() {
+            JobState::Dead => 1,
+            state => return Err(Error::NotDead(*id, state).into()),
+        },
+        None => queue.count_dead(task.as_deref()).await?,
+    };
+    let question = format!("Delete {} for good?", terminal::counted(count, "dead letter"));
+    if count > 0 && !is_confirmed && !terminal::confirm(&question)? {
+        return Err("nothing was purged; answer `y`, or pass --yes".into());
+    }
+    let jobs = match id {
+        _ if count == 0 => 0,
+        Some(id) => queue.purge(*id).await.map(|()| 1)?,
+        None => queue.purge_all(task.as_deref()).await?,
+    };
+    Ok(Report::Changed { verb: "purged", jobs })
+}

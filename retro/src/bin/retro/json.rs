@@ -1,0 +1,92 @@
+//! Reports for scripts. Their keys are public, and listed in the manual.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use retro::queue::{JobId, JobRecord, TaskStats};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::commands::{Report, STATES};
+use crate::terminal::is_unsafe;
+
+pub fn render(report: &Report) -> String {
+    let json = match report {
+        Report::Stats { tasks, .. } => {
+            serde_json::to_string(&json!({ "tasks": Value::from_iter(tasks.iter().map(counts)) }))
+        }
+        Report::Job(job) => serde_json::to_string(&Job::of(job)),
+        Report::DeadLetters { jobs, next } => {
+            serde_json::to_string(&Page { jobs: jobs.iter().map(Job::of).collect(), next: *next })
+        }
+        Report::Changed { verb, jobs } => serde_json::to_string(&BTreeMap::from([(verb, jobs)])),
+    };
+    // JSON allows these raw in a string, but it may be going to a terminal.
+    let escape = |character: char| match character {
+        '\t' | '\n' | '\r' => " ".to_owned(),
+        _ if is_unsafe(character) => format!("\\u{:04x}", u32::from(character)),
+        _ => character.to_string(),
+    };
+    json.expect("a report has only string keys").chars().map(escape).collect()
+}
+
+fn counts(task: &TaskStats) -> Value {
+    let counts = STATES.map(|state| (state.to_string(), json!(task.count(state))));
+    Value::from_iter(counts.into_iter().chain([("task".to_owned(), json!(task.task()))]))
+}
+
+#[derive(Serialize)]
+struct Page<'a> {
+    jobs: Vec<Job<'a>>,
+    next: Option<JobId>,
+}
+
+#[derive(Serialize)]
+struct Job<'a> {
+    id: JobId,
+    task: &'a str,
+    state: String,
+    reason: Option<String>,
+    attempts: u64,
+    created_at: u128,
+    due_at: Option<u128>,
+    finished_at: Option<u128>,
+    payload: Stored<'a>,
+    output: Option<Stored<'a>>,
+    errors: Vec<Value>,
+}
+
+/// Stored JSON goes out untouched, so that large numbers keep their digits.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Stored<'a> {
+    Json(&'a RawValue),
+    Broken(&'a str),
+}
+
+impl<'a> Job<'a> {
+    fn of(job: &'a JobRecord) -> Self {
+        let stored = |text| serde_json::from_str(text).map_or(Stored::Broken(text), Stored::Json);
+        let errors = job.errors().iter().map(|error| {
+            json!({ "attempt": error.attempt(), "at": millis(error.at()), "chain": error.chain() })
+        });
+        Self {
+            id: job.id(),
+            task: job.task(),
+            state: job.state().to_string(),
+            reason: job.reason().map(|reason| reason.to_string()),
+            attempts: job.attempts(),
+            created_at: millis(job.created_at()),
+            due_at: job.due_at().map(millis),
+            finished_at: job.finished_at().map(millis),
+            payload: stored(job.payload()),
+            output: job.output().map(stored),
+            errors: errors.collect(),
+        }
+    }
+}
+
+fn millis(time: SystemTime) -> u128 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis()
+}

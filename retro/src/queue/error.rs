@@ -1,0 +1,99 @@
+//! What a queue operation can fail with.
+
+use super::{JobId, JobRecord, JobState};
+
+/// A failed queue operation. No message holds a URL, so none holds a password.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The URL names no store of this build. The text says why.
+    #[error("bad queue URL: {0}")]
+    BadUrl(String),
+    /// The file or the server could not be opened.
+    #[error("cannot open {location}")]
+    #[non_exhaustive]
+    Open {
+        /// The SQLite path, or "the PostgreSQL database".
+        location: String,
+        /// The cause.
+        source: sqlx::Error,
+    },
+    /// The file or the database holds something else. The text says what.
+    #[error("not a retro queue: {0}")]
+    NotAQueue(String),
+    /// A later release of retro has upgraded the queue.
+    #[error(
+        "the queue has schema version {found}, newer than the {supported} that this retro knows; upgrade retro"
+    )]
+    #[non_exhaustive]
+    NewerSchema {
+        /// The queue's version.
+        found: i64,
+        /// The newest version that this release reads.
+        supported: i64,
+    },
+    /// A payload is over the limit of [`Queue::max_payload`](super::Queue::max_payload).
+    #[error(
+        "the payload is {size} bytes, over the limit of {limit}; store the data elsewhere, or raise `Queue::max_payload`"
+    )]
+    #[non_exhaustive]
+    PayloadTooLarge {
+        /// Its length as JSON.
+        size: usize,
+        /// The limit in force.
+        limit: usize,
+    },
+    /// A job's name, key or payload cannot be stored. The text says why.
+    #[error("bad job: {0}")]
+    BadJob(String),
+    /// A worker's settings make no sense. The text says why.
+    #[error("bad worker: {0}")]
+    BadWorker(String),
+    /// No job has this id, or it has been pruned or purged.
+    #[error("there is no job {0}; it never existed, or has been pruned or purged")]
+    UnknownJob(JobId),
+    /// The job is in this state, where only a dead letter would do.
+    #[error("job {0} is {1}, not dead")]
+    NotDead(JobId, JobState),
+    /// The dead letter cannot run again while another job has its unique key.
+    #[error("job {0} cannot be replayed while an unfinished job has its unique key")]
+    KeyInUse(JobId),
+    /// The job that was waited for ended dead, rejected or cancelled.
+    #[error("{0}")]
+    Failed(Box<JobRecord>),
+    /// The job succeeded, but its output is not of the type that the handle expects.
+    #[error("the output of job {0} is not of the expected type")]
+    BadOutput(JobId, #[source] serde_json::Error),
+    /// A worker shut down without recording this many deliveries. They will run again.
+    #[error(
+        "the worker stopped with {0} deliveries unrecorded; they run again once their leases lapse"
+    )]
+    Unrecorded(usize),
+    /// The database failed.
+    #[error("the queue's database failed")]
+    Database(#[from] sqlx::Error),
+}
+
+impl Error {
+    /// Whether waiting may cure it. A worker outlives all else that a database does, a full disk
+    /// and a failover included, so this lists only what says that the queue itself is gone or broken.
+    pub(super) fn may_pass(&self) -> bool {
+        use crate::sqlx::{Code, code};
+
+        // ERROR (such as a missing table), READONLY, CORRUPT, TOOBIG, CONSTRAINT and NOTADB.
+        const SQLITE_BROKEN: [u8; 6] = [1, 8, 11, 18, 19, 26];
+        // Bad data, a broken constraint, no such database, no such table or right, a fixed limit.
+        const POSTGRES_BROKEN: [&str; 5] = ["22", "23", "3D", "42", "54"];
+        let Self::Database(error) = self else { return false };
+        match code(error) {
+            Some(Code::Sqlite(code)) => !SQLITE_BROKEN.contains(&code),
+            Some(Code::State(state)) => {
+                !POSTGRES_BROKEN.iter().any(|class| state.starts_with(class))
+            }
+            None => !matches!(
+                error,
+                sqlx::Error::PoolClosed | sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_)
+            ),
+        }
+    }
+}

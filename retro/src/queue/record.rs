@@ -1,0 +1,187 @@
+//! All that is stored about a job.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::store::Row;
+use super::{DeadReason, Error, JobId, JobState, Queue};
+
+/// A job as it stood when it was read. Times are the database's.
+///
+/// It displays as one line, with its last error.
+#[derive(Clone, Debug)]
+pub struct JobRecord {
+    id: JobId,
+    task: String,
+    state: JobState,
+    payload: String,
+    output: Option<String>,
+    attempts: u64,
+    reason: Option<DeadReason>,
+    errors: Vec<RecordedError>,
+    created_at: i64,
+    due_at: i64,
+    finished_at: Option<i64>,
+}
+
+impl Queue {
+    /// Reads a job in any state.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownJob`]
+    pub async fn inspect(&self, id: JobId) -> Result<JobRecord, Error> {
+        let rows = self.store.rows(|sql| &sql.inspect, &[id.into()]).await?;
+        Ok(JobRecord::read(rows.first().ok_or(Error::UnknownJob(id))?)?)
+    }
+}
+
+impl JobRecord {
+    pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
+        let mut record = Self {
+            id: row.id()?,
+            task: row.text(1)?.to_owned(),
+            state: JobState::from_name(row.text(2)?)?,
+            payload: row.text(3)?.to_owned(),
+            output: row.optional_text(4)?.map(str::to_owned),
+            attempts: row.count(5)?,
+            reason: row.optional_text(6)?.map(DeadReason::from_name).transpose()?,
+            errors: StoredError::list(row.optional_text(7)?)
+                .into_iter()
+                .map(RecordedError)
+                .collect(),
+            created_at: row.integer(8)?,
+            due_at: row.integer(9)?,
+            finished_at: row.optional_integer(10)?,
+        };
+        // No worker was left to write this one.
+        if record.reason == Some(DeadReason::WorkerDied) {
+            record.errors.push(RecordedError(StoredError {
+                attempt: record.attempts,
+                at: record.finished_at.unwrap_or_default(),
+                chain: vec!["its worker died or lost its lease, for the fifth time".to_owned()],
+            }));
+        }
+        Ok(record)
+    }
+
+    /// The job's id.
+    pub fn id(&self) -> JobId {
+        self.id
+    }
+
+    /// The name of its task.
+    pub fn task(&self) -> &str {
+        &self.task
+    }
+
+    /// Its state.
+    pub fn state(&self) -> JobState {
+        self.state
+    }
+
+    /// Its parameters, as a JSON object.
+    pub fn payload(&self) -> &str {
+        &self.payload
+    }
+
+    /// Its output as JSON, if it has succeeded.
+    pub fn output(&self) -> Option<&str> {
+        self.output.as_deref()
+    }
+
+    /// How many attempts have begun since it was enqueued or last replayed.
+    pub fn attempts(&self) -> u64 {
+        self.attempts
+    }
+
+    /// Why it is dead, if it is.
+    pub fn reason(&self) -> Option<DeadReason> {
+        self.reason
+    }
+
+    /// Its ten or so most recent errors, oldest first. The last is why a job was rejected.
+    pub fn errors(&self) -> &[RecordedError] {
+        &self.errors
+    }
+
+    /// When it was enqueued.
+    pub fn created_at(&self) -> SystemTime {
+        time(self.created_at)
+    }
+
+    /// When it may next run, if it is waiting.
+    pub fn due_at(&self) -> Option<SystemTime> {
+        (!self.state.is_finished() && self.state != JobState::Running).then(|| time(self.due_at))
+    }
+
+    /// When it finished, if it has.
+    pub fn finished_at(&self) -> Option<SystemTime> {
+        self.finished_at.map(time)
+    }
+}
+
+impl fmt::Display for JobRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "job {} ({}) is {}", self.id, self.task, self.state)?;
+        if let Some(reason) = self.reason {
+            write!(f, " ({reason})")?;
+        }
+        match (self.state, self.errors.last()) {
+            (JobState::Dead | JobState::Rejected | JobState::Retrying, Some(error)) => {
+                write!(f, ": {error}")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The error of one attempt. It displays as its chain, joined by colons.
+#[derive(Clone, Debug)]
+pub struct RecordedError(StoredError);
+
+/// An element of the `errors` column.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct StoredError {
+    pub attempt: u64,
+    pub at: i64,
+    pub chain: Vec<String>,
+}
+
+impl StoredError {
+    /// A history that was edited into nonsense is no reason to lose the job.
+    pub fn list(column: Option<&str>) -> Vec<Self> {
+        column.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+}
+
+impl RecordedError {
+    /// The number of the attempt, from 1.
+    pub fn attempt(&self) -> u64 {
+        self.0.attempt
+    }
+
+    /// When the attempt failed.
+    pub fn at(&self) -> SystemTime {
+        time(self.0.at)
+    }
+
+    /// The error's text, then that of each error inside it: at most 16, each cut at 1 KiB.
+    pub fn chain(&self) -> &[String] {
+        &self.0.chain
+    }
+}
+
+impl fmt::Display for RecordedError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.chain.join(": "))
+    }
+}
+
+fn time(millis: i64) -> SystemTime {
+    // Every platform's clock, and every date format, reaches the end of the year 9999.
+    const LATEST: i64 = 253_402_300_799_999;
+    SystemTime::UNIX_EPOCH + Duration::from_millis(millis.clamp(0, LATEST).unsigned_abs())
+}

@@ -1,0 +1,144 @@
+//! Running a statement on either database. Every value is a 64-bit integer or text.
+
+use sqlx::Row as _;
+
+use super::statements::{Statement, Statements};
+use crate::queue::JobId;
+
+pub enum Connection<'a> {
+    #[cfg(feature = "queue-sqlite")]
+    Sqlite(&'a mut sqlx::SqliteConnection),
+    #[cfg(feature = "queue-postgres")]
+    Postgres(&'a mut sqlx::PgConnection),
+}
+
+/// A sqlx transaction or connection, to SQLite or PostgreSQL.
+pub trait AsConnection {
+    #[doc(hidden)]
+    fn as_connection(&mut self) -> Connection<'_>;
+}
+
+impl<DB: sqlx::Database<Connection: AsConnection>> AsConnection for sqlx::Transaction<'_, DB> {
+    fn as_connection(&mut self) -> Connection<'_> {
+        (**self).as_connection()
+    }
+}
+
+impl<DB: sqlx::Database<Connection: AsConnection>> AsConnection for sqlx::pool::PoolConnection<DB> {
+    fn as_connection(&mut self) -> Connection<'_> {
+        (**self).as_connection()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Argument<'a> {
+    Integer(i64),
+    Text(Option<&'a str>),
+}
+
+impl From<i64> for Argument<'_> {
+    fn from(integer: i64) -> Self {
+        Self::Integer(integer)
+    }
+}
+
+impl From<JobId> for Argument<'_> {
+    fn from(id: JobId) -> Self {
+        Self::Integer(id.into())
+    }
+}
+
+impl<'a> From<&'a str> for Argument<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(Some(text))
+    }
+}
+
+impl<'a> From<Option<&'a str>> for Argument<'a> {
+    fn from(text: Option<&'a str>) -> Self {
+        Self::Text(text)
+    }
+}
+
+macro_rules! bound {
+    ($sql:expr, $arguments:expr) => {
+        $arguments.iter().fold(sqlx::query($sql), |query, argument| match *argument {
+            Argument::Integer(integer) => query.bind(integer),
+            Argument::Text(text) => query.bind(text),
+        })
+    };
+}
+
+impl Connection<'_> {
+    pub(crate) fn statements(&self) -> &'static Statements {
+        match self {
+            #[cfg(feature = "queue-sqlite")]
+            Self::Sqlite(_) => &super::sqlite::STATEMENTS,
+            #[cfg(feature = "queue-postgres")]
+            Self::Postgres(_) => &super::postgres::STATEMENTS,
+        }
+    }
+
+    pub(crate) async fn rows(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        let sql = statement(self.statements());
+        on_either!(self, Self(connection) => {
+            let rows = bound!(sql, arguments).fetch_all(&mut **connection).await?;
+            Ok(rows.into_iter().map(Row::from).collect())
+        })
+    }
+
+    /// Gives the number of rows changed.
+    pub(crate) async fn execute(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<u64> {
+        let sql = statement(self.statements());
+        on_either!(self, Self(connection) => {
+            Ok(bound!(sql, arguments).execute(&mut **connection).await?.rows_affected())
+        })
+    }
+
+    /// Runs several statements that take no arguments.
+    pub(super) async fn script(&mut self, sql: &'static str) -> sqlx::Result<()> {
+        on_either!(self, Self(connection) => sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop))
+    }
+}
+
+pub enum Row {
+    #[cfg(feature = "queue-sqlite")]
+    Sqlite(sqlx::sqlite::SqliteRow),
+    #[cfg(feature = "queue-postgres")]
+    Postgres(sqlx::postgres::PgRow),
+}
+
+impl Row {
+    /// Statements that give an id give it first.
+    pub fn id(&self) -> sqlx::Result<JobId> {
+        self.integer(0).map(JobId::from)
+    }
+
+    pub fn integer(&self, column: usize) -> sqlx::Result<i64> {
+        on_either!(self, Self(row) => row.try_get(column))
+    }
+
+    pub fn count(&self, column: usize) -> sqlx::Result<u64> {
+        Ok(self.integer(column)?.try_into().unwrap_or(0))
+    }
+
+    pub fn optional_integer(&self, column: usize) -> sqlx::Result<Option<i64>> {
+        on_either!(self, Self(row) => row.try_get(column))
+    }
+
+    pub fn text(&self, column: usize) -> sqlx::Result<&str> {
+        on_either!(self, Self(row) => row.try_get(column))
+    }
+
+    pub fn optional_text(&self, column: usize) -> sqlx::Result<Option<&str>> {
+        on_either!(self, Self(row) => row.try_get(column))
+    }
+}

@@ -1,0 +1,105 @@
+//! A worker's main round trip: it hands in results and takes new jobs, for one flush to disk.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Argument, Row, Session, json, millis};
+use crate::queue::JobId;
+
+/// What to claim.
+pub struct Claim<'a> {
+    /// A JSON array of task names.
+    pub tasks: &'a str,
+    pub most: usize,
+    pub lease: Duration,
+    pub isolated: bool,
+}
+
+/// A job as one delivery got it.
+pub struct Claimed {
+    pub id: JobId,
+    pub token: i64,
+    pub task: String,
+    pub payload: String,
+    pub attempt: u64,
+    pub requeues: u64,
+    pub max_retries: Option<u64>,
+    pub counts: Option<String>,
+    pub errors: Option<String>,
+    pub started_at: i64,
+    pub claimed_at: i64,
+}
+
+impl Claimed {
+    fn read(row: &Row) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: row.id()?,
+            token: row.integer(1)?,
+            task: row.text(2)?.to_owned(),
+            payload: row.text(3)?.to_owned(),
+            attempt: row.count(4)?,
+            requeues: row.count(5)?,
+            max_retries: row.optional_integer(6)?.map(i64::unsigned_abs),
+            counts: row.optional_text(7)?.map(str::to_owned),
+            errors: row.optional_text(8)?.map(str::to_owned),
+            started_at: row.integer(9)?,
+            claimed_at: row.integer(10)?,
+        })
+    }
+}
+
+/// How a delivery ended: an element of the `settle` statement's JSON argument.
+#[derive(Default, Serialize)]
+pub struct Settlement {
+    pub job: i64,
+    /// The delivery's token.
+    pub held: i64,
+    pub state: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeues: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counts: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errors: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'static str>,
+}
+
+impl Session {
+    /// Safe to repeat after any error: a settlement that was applied no longer has the token.
+    pub async fn exchange(
+        &mut self,
+        settlements: &[Settlement],
+        claim: &Claim<'_>,
+    ) -> sqlx::Result<Vec<Claimed>> {
+        let batch = json(settlements)?;
+        let arguments: [Argument<'_>; 5] = [
+            claim.tasks.into(),
+            i64::try_from(claim.most).unwrap_or(i64::MAX).into(),
+            millis(claim.lease).into(),
+            i64::from(claim.isolated).into(),
+            batch.as_str().into(),
+        ];
+        let (claim_arguments, settle_arguments) = arguments.split_at(4);
+        let rows = match self {
+            // With no open transaction, a worker that is paused holds no locks.
+            #[cfg(feature = "queue-postgres")]
+            Self::Dedicated(_) => {
+                self.connection().rows(|sql| &sql.settle_and_claim, &arguments).await?
+            }
+            _ => {
+                let mut transaction = self.begin().await?;
+                transaction.connection().execute(|sql| &sql.settle, settle_arguments).await?;
+                let rows = transaction.connection().rows(|sql| &sql.claim, claim_arguments).await?;
+                transaction.commit().await?;
+                rows
+            }
+        };
+        rows.iter().map(Claimed::read).collect()
+    }
+}

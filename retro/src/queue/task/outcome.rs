@@ -1,0 +1,116 @@
+//! How a delivery ended, and what that writes to its job.
+
+use std::time::Duration;
+
+use crate::queue::record::StoredError;
+use crate::queue::store::{Claimed, Settlement, delay_millis, millis};
+use crate::queue::{DeadReason, JobState};
+
+/// Enough to see a pattern, while a job that fails for days stays small.
+const KEPT_ERRORS: usize = 10;
+const KEPT_LINKS: usize = 16;
+const KEPT_BYTES: usize = 1_024;
+
+pub enum Outcome {
+    Succeeded {
+        output: String,
+    },
+    Retry {
+        wait: Duration,
+        counts: String,
+        error: Chain,
+    },
+    Requeue {
+        wait: Duration,
+        error: Chain,
+    },
+    Rejected {
+        error: Chain,
+    },
+    Dead {
+        reason: DeadReason,
+        error: Chain,
+    },
+    /// The attempt was dropped through no fault of its own, and spends nothing.
+    Released,
+}
+
+/// An error's text and its causes', cut to what is stored.
+pub struct Chain(Vec<String>);
+
+impl Chain {
+    pub(super) fn new(texts: impl Iterator<Item = String>) -> Self {
+        let mut chain: Vec<String> = Vec::new();
+        for text in texts.map(truncate) {
+            // Transparent wrappers repeat the text of what they hold.
+            if chain.last() != Some(&text) {
+                chain.push(text);
+            }
+            if chain.len() == KEPT_LINKS {
+                break;
+            }
+        }
+        Self(chain)
+    }
+}
+
+fn truncate(mut text: String) -> String {
+    if text.len() > KEPT_BYTES {
+        let end = (0..=KEPT_BYTES - '…'.len_utf8()).rfind(|&end| text.is_char_boundary(end));
+        text.replace_range(end.unwrap_or(0).., "…");
+    }
+    text
+}
+
+impl Outcome {
+    pub(crate) fn dead(reason: DeadReason, text: String) -> Self {
+        Self::Dead { reason, error: Chain::new(std::iter::once(text)) }
+    }
+
+    /// `took` is the time since `job` was claimed.
+    pub(crate) fn settle(self, job: &Claimed, took: Duration) -> Settlement {
+        let ending = |state: JobState| Settlement {
+            job: job.id.into(),
+            held: job.token,
+            state: state.name(),
+            ..Settlement::default()
+        };
+        let failing = |state, Chain(chain)| {
+            let mut errors = StoredError::list(job.errors.as_deref());
+            errors.push(StoredError {
+                attempt: job.attempt,
+                at: job.claimed_at + millis(took),
+                chain,
+            });
+            let recent = &errors[errors.len().saturating_sub(KEPT_ERRORS)..];
+            Settlement { errors: serde_json::to_string(recent).ok(), ..ending(state) }
+        };
+        match self {
+            Self::Succeeded { output } => {
+                Settlement { output: Some(output), ..ending(JobState::Succeeded) }
+            }
+            Self::Retry { wait, counts, error } => Settlement {
+                delay: Some(delay_millis(wait)),
+                requeues: Some(0),
+                counts: Some(counts),
+                ..failing(JobState::Retrying, error)
+            },
+            Self::Requeue { wait, error } => Settlement {
+                delay: Some(delay_millis(wait)),
+                requeues: Some(job.requeues + 1),
+                ..failing(JobState::Pending, error)
+            },
+            Self::Rejected { error } => failing(JobState::Rejected, error),
+            Self::Dead { reason, error } => {
+                crate::telemetry::dead_letter(
+                    &job.task,
+                    job.id,
+                    reason,
+                    error.0.first().map(String::as_str),
+                );
+                Settlement { reason: Some(reason.name()), ..failing(JobState::Dead, error) }
+            }
+            Self::Released => Settlement { delay: Some(0), ..ending(JobState::Pending) },
+        }
+    }
+}

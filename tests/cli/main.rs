@@ -1,0 +1,158 @@
+//! The `retro` command, run as a user runs it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use retro::queue::{Job, Queue};
+use retro_tests::on_both_stores;
+use retro_tests::store::{Store, start};
+use retro_tests::tasks::Step::*;
+use retro_tests::tasks::{job, worker};
+use serde_json::{Value, json};
+
+on_both_stores!(
+    stats_count_every_task_and_can_raise_an_alarm,
+    show_and_list_escape_stored_text,
+    cancel_and_replay_change_only_what_they_can,
+    purge_asks_first,
+);
+
+const HOSTILE: &str = "\u{1b}[2J\nforged\u{9b}\u{202e}\0";
+
+struct Output {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+fn run_with_input(url: &str, arguments: &str, input: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_retro"));
+    command
+        .env_remove("RETRO_URL")
+        .envs([("RETRO_URL", url)].into_iter().filter(|_| !url.is_empty()));
+    let piped = command.args(arguments.split(' ')).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = piped.stderr(Stdio::piped()).spawn().unwrap();
+    // It may exit without reading.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output {
+        status: output.status.code().unwrap(),
+        out: text(output.stdout),
+        err: text(output.stderr),
+    }
+}
+
+fn run(url: &str, arguments: &str) -> Output {
+    run_with_input(url, arguments, "")
+}
+
+fn run_json(url: &str, arguments: &str) -> Value {
+    serde_json::from_str(&run(url, &format!("{arguments} --json")).out).unwrap()
+}
+
+/// Jobs 1 to 3 are dead, 4 has succeeded, and 5 waits for a task that no worker knows.
+async fn populate(store: &Store) -> Queue {
+    let queue = store.open().await;
+    let running = start(worker(&queue).0);
+    for job in [job([Fatal(HOSTILE.into())]), job([Unmatched]), job([Unmatched]), job([])] {
+        let _ = queue.enqueue(job).await.unwrap().wait().await;
+    }
+    queue.enqueue(Job::named("new", json!({}))).await.unwrap();
+    running.stop().await.unwrap();
+    queue
+}
+
+async fn stats_count_every_task_and_can_raise_an_alarm(store: Store) {
+    populate(&store).await;
+    let stats = run("", &format!("--url {} stats --max-dead 3", store.url));
+    let expected = "\
+TASK      PENDING  SCHEDULED  RUNNING  RETRYING  SUCCEEDED  REJECTED  DEAD  CANCELLED
+new       1        0          0        0         0          0         0     0
+scripted  0        0          0        0         1          0         3     0
+";
+    assert_eq!((stats.status, &*stats.out), (0, expected));
+    let alarm = run(&store.url, "stats --max-dead 2");
+    assert_eq!((alarm.status, &*alarm.err), (3, "dead letters: 3, above --max-dead 2\n"));
+    assert_eq!(run_json(&store.url, "stats")["tasks"][1]["dead"], 3);
+}
+
+async fn show_and_list_escape_stored_text(store: Store) {
+    populate(&store).await;
+    for arguments in ["show 1", "dead list", "show 1 --json", "dead list --json"] {
+        let out = run(&store.url, arguments).out;
+        assert!(out.contains("[2J\\nforged"), "{out}");
+        assert!(!out.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\0']), "{out}");
+    }
+    let shown = run_json(&store.url, "show 1");
+    assert_eq!(
+        (&shown["reason"], &shown["errors"][0]["chain"]),
+        (&json!("not_retriable"), &json!([HOSTILE]))
+    );
+    assert_eq!(shown["payload"], json!({ "steps": [{ "Fatal": HOSTILE }] }));
+
+    assert!(
+        run(&store.url, "dead list --limit 2").out.ends_with("there are more: add --after 2\n")
+    );
+    let page = run_json(&store.url, "dead list --limit 1 --after 2");
+    assert_eq!((&page["jobs"][0]["id"], &page["next"]), (&json!(3), &Value::Null));
+    assert_eq!(run(&store.url, "dead list --task new").out, "no dead letters\n");
+}
+
+async fn cancel_and_replay_change_only_what_they_can(store: Store) {
+    let queue = populate(&store).await;
+    let refusals = [
+        ("cancel 4", "job 4 is already succeeded"),
+        ("dead replay 5", "job 5 is pending, not dead"),
+        ("show 99", "there is no job 99"),
+        ("cancel 99", "there is no job 99"),
+    ];
+    for (arguments, cause) in refusals {
+        let refused = run(&store.url, arguments);
+        assert!(refused.status == 1 && refused.err.contains(cause), "{}", refused.err);
+    }
+    assert_eq!(run(&store.url, "dead replay").status, 2);
+    assert_eq!(run(&store.url, "cancel 5").out, "cancelled 1 job\n");
+    assert_eq!(run(&store.url, "dead replay 1").out, "replayed 1 job\n");
+    assert_eq!(run_json(&store.url, "dead replay --task scripted"), json!({ "replayed": 2 }));
+    assert_eq!(queue.count_dead(None).await.unwrap(), 0);
+}
+
+async fn purge_asks_first(store: Store) {
+    let queue = populate(&store).await;
+    for answer in ["", "\n", "no\n"] {
+        let refused = run_with_input(&store.url, "dead purge --all", answer);
+        assert!(refused.status == 1 && refused.err.starts_with("Delete 3 dead letters for good?"));
+    }
+    assert_eq!(run(&store.url, "dead purge 4 --yes").status, 1);
+    assert_eq!(queue.count_dead(None).await.unwrap(), 3);
+    assert_eq!(run_with_input(&store.url, "dead purge 1", "Y\n").out, "purged 1 job\n");
+    assert_eq!(run(&store.url, "dead purge --all --yes").out, "purged 2 jobs\n");
+}
+
+#[test]
+fn a_mistyped_path_is_an_error_and_no_new_file() {
+    let store = Store::sqlite();
+    for url in [store.url.clone(), format!("{}?mode=rwc", store.url)] {
+        let refused = run(&url, "stats");
+        assert!(refused.status == 1 && refused.err.contains("jobs.db\": "), "{}", refused.err);
+    }
+    assert!(!store.path("jobs.db").exists());
+    assert!(run("", "stats").err.contains("RETRO_URL"));
+}
+
+#[test]
+fn a_password_is_never_printed() {
+    let url = format!("postgres://user:hunter2@127.0.0.1:{}/db", retro_tests::free_port());
+    let misplaced = [
+        format!("{url} stats"),
+        format!("show {url}"),
+        format!("stats --ulr={url}"),
+        format!("--json={url} stats"),
+    ];
+    for arguments in misplaced.iter().map(String::as_str).chain(["stats", "--help"]) {
+        let Output { out, err, .. } = run(&url, arguments);
+        let printed = out + &err;
+        assert!(!printed.is_empty() && !printed.contains("hunter2"), "{printed}");
+    }
+}

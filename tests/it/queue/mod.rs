@@ -1,0 +1,25 @@
+//! Durable tasks. Nearly every test runs on both stores.
+
+mod dead_letters;
+mod enqueue;
+mod opening;
+mod outcomes;
+mod plans;
+mod processes;
+mod workers;
+
+use retro::queue::{Error, JobHandle, JobRecord};
+
+/// Waits for a job that does not succeed.
+async fn failure<T: serde::de::DeserializeOwned + std::fmt::Debug>(
+    job: &JobHandle<T>,
+) -> JobRecord {
+    match job.wait().await {
+        Err(Error::Failed(record)) => *record,
+        other => panic!("expected a failed job, got {other:?}"),
+    }
+}
+
+fn last_error(record: &JobRecord) -> String {
+    record.errors().last().unwrap().to_string()
+}

@@ -1,0 +1,147 @@
+//! Opening a queue: new, shared, foreign, newer, and written by a released version.
+
+use std::fs;
+
+use retro::queue::{DeadReason, Error, JobState, Queue};
+use retro_tests::on_both_stores;
+use retro_tests::store::{Store, start};
+use retro_tests::tasks::{job, worker};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
+use tokio::task::JoinSet;
+
+use super::{failure, last_error};
+
+on_both_stores!(
+    many_can_create_it_at_once_beside_an_applications_tables,
+    a_newer_schema_is_refused_by_name,
+    a_foreign_table_is_refused,
+    it_runs_on_the_callers_pool_of_one,
+    version_1_opens_whole_and_runs_on,
+);
+
+async fn many_can_create_it_at_once_beside_an_applications_tables(store: Store) {
+    let mut sql = store.connect().await;
+    sql.run("CREATE TABLE users (id bigint); INSERT INTO users VALUES (7)").await;
+    assert!(matches!(Queue::open_existing(&store.url).await, Err(Error::NotAQueue(_))));
+    let mut openers = JoinSet::new();
+    for url in vec![store.url.clone(); 8] {
+        openers
+            .spawn(async move { Queue::open(&url).await.unwrap().enqueue(job([])).await.unwrap() });
+    }
+    openers.join_all().await;
+    assert_eq!(sql.numbers("SELECT count(*) FROM retro_jobs").await, [8]);
+    assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [1]);
+    assert_eq!(sql.numbers("SELECT id FROM users").await, [7]);
+}
+
+async fn a_newer_schema_is_refused_by_name(store: Store) {
+    store.open().await.close().await;
+    let mut sql = store.connect().await;
+    sql.run("UPDATE retro_schema SET version = 99").await;
+    let error = Queue::open(&store.url).await.unwrap_err().to_string();
+    assert!(error.starts_with("the queue has schema version 99, newer than the 1"), "{error}");
+    assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [99]);
+}
+
+async fn a_foreign_table_is_refused(store: Store) {
+    store.connect().await.run("CREATE TABLE retro_jobs (theirs text)").await;
+    let before = fs::read(store.path("jobs.db")).ok();
+    assert!(matches!(Queue::open(&store.url).await, Err(Error::NotAQueue(_))));
+    assert_eq!(fs::read(store.path("jobs.db")).ok(), before);
+}
+
+async fn it_runs_on_the_callers_pool_of_one(store: Store) {
+    let run_one = async |queue: Queue| {
+        let running = start(worker(&queue).0);
+        assert_eq!(queue.enqueue(job([])).await.unwrap().wait().await.unwrap(), 1);
+        running.stop().await.unwrap();
+        queue.close().await;
+    };
+    if store.cluster.is_some() {
+        let pool = PgPoolOptions::new().max_connections(1).connect(&store.url).await.unwrap();
+        run_one(Queue::from_pool(&pool).await.unwrap()).await;
+        let setting = sqlx::query_scalar::<_, String>("SHOW enable_seqscan").fetch_one(&pool);
+        assert_eq!(setting.await.unwrap(), "on");
+    } else {
+        let lax = SqliteConnectOptions::new()
+            .filename(store.path("jobs.db"))
+            .create_if_missing(true)
+            .synchronous(SqliteSynchronous::Off);
+        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(lax).await.unwrap();
+        run_one(Queue::from_pool(pool.clone()).await.unwrap()).await;
+        const FULL: i64 = 2;
+        assert_eq!(
+            sqlx::query_scalar::<_, i64>("PRAGMA synchronous").fetch_one(&pool).await.unwrap(),
+            FULL
+        );
+    }
+}
+
+async fn version_1_opens_whole_and_runs_on(store: Store) {
+    match store.cluster {
+        Some(_) => store.connect().await.run(include_str!("../../fixtures/v1.postgres.sql")).await,
+        None => {
+            fs::write(store.path("jobs.db"), include_bytes!("../../fixtures/v1.sqlite")).unwrap()
+        }
+    }
+    let queue = store.open().await;
+    let mut records = Vec::new();
+    for id in 1..=8 {
+        records.push(queue.inspect(id.into()).await.unwrap());
+    }
+    let states = records.iter().map(|record| record.state().to_string()).collect::<Vec<_>>();
+    assert_eq!(
+        states.join(" "),
+        "succeeded rejected dead running retrying scheduled cancelled pending"
+    );
+    assert_eq!((records[0].payload(), records[0].output()), (r#"{"steps":["Flaky"]}"#, Some("2")));
+    assert_eq!(last_error(&records[1]), "gone");
+    assert_eq!(
+        (records[2].reason(), &*last_error(&records[2])),
+        (Some(DeadReason::NotRetriable), "nul \0, ünï 🦀")
+    );
+    assert_eq!(queue.enqueue(job([]).unique("later")).await.unwrap().id(), records[5].id());
+
+    // The fixture's lease and backoff ran out long ago, unless this machine's clock is behind.
+    store.connect().await.run("UPDATE retro_jobs SET due_at = 0 WHERE id IN (4, 5, 8)").await;
+    let _running = start(worker(&queue).0);
+    let handle = async |id: i64| queue.handle::<u64>(id.into()).await.unwrap();
+    assert_eq!(handle(4).await.wait().await.unwrap(), 2);
+    assert_eq!(handle(8).await.wait().await.unwrap(), 1);
+    let spent = failure(&handle(5).await).await;
+    assert_eq!((spent.reason(), spent.attempts()), (Some(DeadReason::MaxRetries), 2));
+    assert_eq!(handle(6).await.state().await.unwrap(), JobState::Scheduled);
+    assert!(queue.enqueue(job([])).await.unwrap().id() > records[7].id());
+}
+
+#[tokio::test]
+async fn a_file_that_is_no_database_is_refused_untouched() {
+    let (store, text) = (Store::sqlite(), "id,name\n".repeat(100));
+    fs::write(store.path("jobs.db"), &text).unwrap();
+    let error = Queue::open(&store.url).await.unwrap_err().to_string();
+    assert!(error.ends_with("jobs.db\" is not a SQLite database"), "{error}");
+    assert_eq!(fs::read_to_string(store.path("jobs.db")).unwrap(), text);
+    assert_eq!(fs::read_dir(store.path("")).unwrap().count(), 1);
+}
+
+#[tokio::test]
+async fn a_bad_url_names_its_cause_but_no_password() {
+    let refused = format!("postgres://user:hunter2@127.0.0.1:{}/db", retro_tests::free_port());
+    let cases = [
+        ("", "must start with"),
+        ("jobs.db", "must start with"),
+        ("mysql://user:hunter2@127.0.0.1/db", "must start with"),
+        ("sqlite://", "names no file"),
+        ("sqlite://jobs.db?colour=red", "colour"),
+        ("sqlite:///no/such/folder/jobs.db", "cannot open \"/no/such/folder/jobs.db\""),
+        ("postgres://user:hunter2@127.0.0.1:port/db", "invalid port"),
+        (&refused, "refused"),
+    ];
+    for (url, cause) in cases {
+        let error = Queue::open(url).await.unwrap_err();
+        let text =
+            format!("{error:?} {:#}", anyhow::Error::from(Queue::open(url).await.unwrap_err()));
+        assert!(text.contains(cause) && !text.contains("hunter2"), "{text}");
+    }
+}

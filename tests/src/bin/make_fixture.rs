@@ -1,0 +1,31 @@
+//! Fills an empty queue with a job in every state: `make_fixture URL`.
+
+use std::time::Duration;
+
+use retro::queue::{JobState, Queue};
+use retro_tests::store::{reaches, start};
+use retro_tests::tasks::{Step, job, worker};
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let queue = Queue::open(&std::env::args().nth(1).expect("usage: make_fixture URL")).await?;
+    let limited = |wait| Step::Limited { wait: Duration::from_secs(wait) };
+    let running = start(worker(&queue).0.lease(Duration::from_secs(1)));
+    let jobs = [
+        (job([Step::Flaky]), JobState::Succeeded),
+        (job([Step::Gone]), JobState::Rejected),
+        (job([Step::Fatal("nul \0, ünï 🦀".into())]), JobState::Dead),
+        (job([Step::Block]), JobState::Running),
+        (job([limited(5), limited(5)]).max_retries(1), JobState::Retrying),
+        (job([]).delay(Duration::MAX).unique("later"), JobState::Scheduled),
+    ];
+    for (job, state) in jobs {
+        reaches(&queue.enqueue(job).await?, state).await;
+    }
+    running.task.abort();
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    queue.enqueue(job([])).await?.cancel().await?;
+    queue.enqueue(job([])).await?;
+    queue.close().await;
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! A throwaway queue on either store, so that one suite runs on both.
+
+use std::path::PathBuf;
+
+use retro::CancellationToken;
+use retro::queue::{Error, JobHandle, JobState, Queue, Worker};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
+use tempfile::TempDir;
+use tokio::task::JoinHandle;
+
+use crate::postgres::Cluster;
+
+/// Declares each `async fn name(store: Store)` as a test on SQLite and as one on PostgreSQL.
+#[macro_export]
+macro_rules! on_both_stores {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                super::$test($crate::store::Store::sqlite()).await;
+            }
+        )*}
+        mod postgres {$(
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs PostgreSQL"]
+            async fn $test() {
+                super::$test($crate::store::Store::postgres()).await;
+            }
+        )*}
+    };
+}
+
+pub struct Store {
+    pub url: String,
+    pub cluster: Option<Cluster>,
+    folder: TempDir,
+}
+
+impl Store {
+    pub fn sqlite() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { url: format!("sqlite://{}/jobs.db", folder.path().display()), cluster: None, folder }
+    }
+
+    pub fn postgres() -> Self {
+        let cluster = Cluster::start();
+        Self { url: cluster.url(), cluster: Some(cluster), folder: tempfile::tempdir().unwrap() }
+    }
+
+    /// A path in this store's folder. SQLite's queue is `jobs.db`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub async fn open(&self) -> Queue {
+        Queue::open(&self.url).await.unwrap()
+    }
+
+    /// A connection that goes around retro.
+    pub async fn connect(&self) -> Sql {
+        match self.cluster {
+            Some(_) => Sql::Postgres(PgConnection::connect(&self.url).await.unwrap()),
+            None => Sql::Sqlite(
+                SqliteConnection::connect(&format!("{}?mode=rwc", self.url)).await.unwrap(),
+            ),
+        }
+    }
+
+    /// Keeps every writer out until the connection runs `COMMIT`.
+    pub async fn lock(&self) -> Sql {
+        let mut sql = self.connect().await;
+        sql.run(if self.cluster.is_some() { "BEGIN; LOCK retro_jobs" } else { "BEGIN IMMEDIATE" })
+            .await;
+        sql
+    }
+}
+
+pub enum Sql {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+impl Sql {
+    pub async fn run(&mut self, script: &str) {
+        let script = sqlx::raw_sql(AssertSqlSafe(script));
+        match self {
+            Self::Sqlite(connection) => script.execute(connection).await.map(drop).unwrap(),
+            Self::Postgres(connection) => script.execute(connection).await.map(drop).unwrap(),
+        }
+    }
+
+    pub async fn numbers(&mut self, query: &'static str) -> Vec<i64> {
+        match self {
+            Self::Sqlite(connection) => {
+                sqlx::query_scalar(query).fetch_all(connection).await.unwrap()
+            }
+            Self::Postgres(connection) => {
+                sqlx::query_scalar(query).fetch_all(connection).await.unwrap()
+            }
+        }
+    }
+}
+
+/// A worker in this process. Dropping it is a crash.
+pub struct Running {
+    pub shutdown: CancellationToken,
+    pub task: JoinHandle<Result<(), Error>>,
+}
+
+pub fn start(worker: Worker) -> Running {
+    let shutdown = CancellationToken::new();
+    Running { task: tokio::spawn(worker.run(shutdown.clone())), shutdown }
+}
+
+impl Running {
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.shutdown.cancel();
+        (&mut self.task).await.unwrap()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+pub async fn reaches<T>(job: &JobHandle<T>, state: JobState) {
+    crate::eventually(&format!("{job:?} is {state}"), async || job.state().await.unwrap() == state)
+        .await;
+}
