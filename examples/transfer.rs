@@ -9,7 +9,8 @@ use retro::sqlx::is_safe_to_retry;
 use sqlx::{Connection, PgConnection, PgPool};
 use tokio::task::JoinSet;
 
-const HOW_TO_START: &str = "set DATABASE_URL to a PostgreSQL database. To start a throwaway one, as a user other than root:
+const HOW_TO_START: &str = "set DATABASE_URL to a PostgreSQL database.
+To start a throwaway one, as a user other than root:
     export PATH=\"$(pg_config --bindir):$PATH\" PGDATA=\"$(mktemp -d)\"
     initdb --username postgres --auth trust
     pg_ctl start --log \"$PGDATA/log\" --options \"-p 5433 -k $PGDATA\"

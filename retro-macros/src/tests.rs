@@ -11,23 +11,37 @@ use crate::expand;
 use crate::parse::duration;
 
 const ATTRIBUTES: [&str; 6] = [
-    "on = ErrNoRows => constant(1s).max_retries(3), on = BadConn => exponential(2, 10ms).cap(1s), max_duration = 5s",
-    "on = Db::Busy { wait, code: CODE | 1..=5, .. } if *wait < 2s => fibonacci(1.5s).after(*wait).max_after(1h30m), max_retries = self.limit",
-    "on = Ok(Some(r @ [_, ..])) if r.len() == 503 => random(1s).jitter(5ms), on = e: io::Error if f::<A, B>(e) => stop, timeout = 2s => Db::Slow",
-    "caller = &c, cancel = token => Db::Stopped, budget = &B, attempt = a, on_retry = async |r| log(r).await, on_give_up = |e| Err(e), crate = ::r",
-    "name = \"a.b\", on = Gone => reject, on = Busy => requeue, on = _ => standard().full_jitter(), max_retries = 8, timeout = 30s, soft_timeout = 25s",
-    "error = Db<'a>, on = &A | \"b\" => { self.backoff.clone() }.equal_jitter(), on = _ => custom(|| vec![1s, 2d]), max_duration = None",
+    "on = ErrNoRows => constant(1s).max_retries(3), on = BadConn => exponential(2, \
+     10ms).cap(1s), max_duration = 5s",
+    "on = Db::Busy { wait, code: CODE | 1..=5, .. } if *wait < 2s => \
+     fibonacci(1.5s).after(*wait).max_after(1h30m), max_retries = self.limit",
+    "on = Ok(Some(r @ [_, ..])) if r.len() == 503 => random(1s).jitter(5ms), on = e: io::Error \
+     if f::<A, B>(e) => stop, timeout = 2s => Db::Slow",
+    "caller = &c, cancel = token => Db::Stopped, budget = &B, attempt = a, on_retry = async \
+     |r| log(r).await, on_give_up = |e| Err(e), crate = ::r",
+    "name = \"a.b\", on = Gone => reject, on = Busy => requeue, on = _ => \
+     standard().full_jitter(), max_retries = 8, timeout = 30s, soft_timeout = 25s",
+    "error = Db<'a>, on = &A | \"b\" => { self.backoff.clone() }.equal_jitter(), on = _ => \
+     custom(|| vec![1s, 2d]), max_duration = None",
 ];
 
 const ITEMS: [&str; 4] = [
-    "async fn f(#[state] http: &Client, url: String) -> Result<u16, Hook> { #![allow(unused)] http.get(url).await }",
-    "/** Doc */ pub(crate) fn f<'a, T>(&mut self, (a, _): (T, u8)) -> Result<impl Display, E<'a>> where T: Copy { Ok(1) }",
-    "fn f<'async_trait>(&self) -> Pin<Box<dyn Future<Output = R> + 'async_trait>> { Box::pin(async move { let __ret: R = { 1 }; __ret }) }",
-    "fn f() -> R { let body = async { if false { let __tracing_attr_fake_return: R = loop {}; } { 1 } }; block_on(body) }",
+    "async fn f(#[state] http: &Client, url: String) -> Result<u16, Hook> { #![allow(unused)] \
+     http.get(url).await }",
+    "/** Doc */ pub(crate) fn f<'a, T>(&mut self, (a, _): (T, u8)) -> Result<impl Display, \
+     E<'a>> where T: Copy { Ok(1) }",
+    "fn f<'async_trait>(&self) -> Pin<Box<dyn Future<Output = R> + 'async_trait>> { \
+     Box::pin(async move { let __ret: R = { 1 }; __ret }) }",
+    "fn f() -> R { let body = async { if false { let __tracing_attr_fake_return: R = loop {}; \
+     } { 1 } }; block_on(body) }",
 ];
 
-const ODD_TOKENS: &str = r#"0 0s -1s 1e3s 1e999 0x1d 0b1s 1. 1.0 1_ 1__s 1µs 1s1s 1h1 0.0000000001s 1u8 1f64 99999999999999999999999999999999999999999d
-    "1s" b"x" c"x" 'c' b'c' r"x"s 'a r#fn r#Busy Ünï _ self Self Ok Err None true box mut ref const if let .. ..= => = , ; # $ ? ! @ | :: < > () [] {}"#;
+const ODD_TOKENS: &str = r#"0 0s -1s 1e3s 1e999 0x1d 0b1s 1. 1.0 1_ 1__s 1µs
+    1s1s 1h1 0.0000000001s
+    1u8 1f64 99999999999999999999999999999999999999999d
+    "1s" b"x" c"x" 'c' b'c' r"x"s 'a r#fn r#Busy Ünï _
+        self Self Ok Err None true box mut ref const if let
+        .. ..= => = , ; # $ ? ! @ | :: < > () [] {}"#;
 
 fn trees(source: &str) -> Vec<TokenTree> {
     source.parse::<TokenStream>().unwrap().into_iter().collect()

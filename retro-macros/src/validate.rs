@@ -10,8 +10,16 @@ pub fn policy(policy: &Policy, given_to: Macro, errors: &mut Errors) {
     check_caller_stands_alone(policy, errors);
     for rule in &policy.rules {
         match (given_to, &rule.matcher.subject) {
-            (Macro::Caller, Subject::Success) => errors.add(&rule.matcher.written, "a `Caller` serves any success type, so it takes no `Ok` rule\nput this rule in `#[retro]` on the function"),
-            (Macro::Task, Subject::Success) => errors.add(&rule.matcher.written, "a task that returns `Ok` has succeeded, so it takes no `Ok` rule\nreturn an error for the outcomes to retry"),
+            (Macro::Caller, Subject::Success) => errors.add(
+                &rule.matcher.written,
+                "a `Caller` serves any success type, so it takes no `Ok` rule\n\
+                 put this rule in `#[retro]` on the function",
+            ),
+            (Macro::Task, Subject::Success) => errors.add(
+                &rule.matcher.written,
+                "a task that returns `Ok` has succeeded, so it takes no `Ok` rule\n\
+                 return an error for the outcomes to retry",
+            ),
             _ => {}
         }
         if let Action::Backoff(backoff) = &rule.action {
@@ -26,7 +34,12 @@ pub fn policy(policy: &Policy, given_to: Macro, errors: &mut Errors) {
 /// For a function that blocks, or a stored `Caller`, whose hook does.
 pub fn nothing_awaits(policy: &Policy, errors: &mut Errors) {
     if let Some(timeout) = policy.option("timeout") {
-        errors.add(timeout, "`timeout` belongs on an async fn, because a blocking attempt cannot be dropped\ngive the blocking call its own timeout, or use `max_duration` and `attempt.remaining()`");
+        errors.add(
+            timeout,
+            "`timeout` belongs on an async fn, because a blocking attempt cannot be dropped\n\
+             give the blocking call its own timeout, or use `max_duration` and \
+             `attempt.remaining()`",
+        );
     }
     for hook in policy.on_retry.iter().chain(&policy.on_give_up) {
         if let Some(asyncness) = &hook.asyncness {
@@ -55,7 +68,13 @@ fn check_reachable(policy: &Policy, given_to: Macro, errors: &mut Errors) {
         });
         if let Some(hiding) = hiding {
             let label = &hiding.label;
-            errors.add(&matcher.written, format!("unreachable rule: the earlier `on = {label}` always wins\nmove this rule above it, or remove one"));
+            errors.add(
+                &matcher.written,
+                format!(
+                    "unreachable rule: the earlier `on = {label}` always wins\n\
+                     move this rule above it, or remove one"
+                ),
+            );
         }
     }
 }
@@ -79,7 +98,14 @@ fn check_backoff(backoff: &Backoff, policy: &Policy, given_to: Macro, errors: &m
     let deadline = policy.max_duration.as_ref().and_then(|limit| limit.literal);
     if let (Some(shortest), Some(deadline)) = (shortest_wait(backoff), deadline) {
         if shortest >= deadline {
-            errors.add(at, format!("this rule can never retry: its shortest wait, {shortest:?}, reaches `max_duration`, {deadline:?}\nshorten the wait or raise `max_duration`"));
+            errors.add(
+                at,
+                format!(
+                    "this rule can never retry: its shortest wait, {shortest:?}, reaches \
+                     `max_duration`, {deadline:?}\n\
+                     shorten the wait or raise `max_duration`"
+                ),
+            );
         }
     }
     if policy.incomplete || policy.is_limited() || backoff.is_limited() || backoff.is_opaque() {
@@ -95,13 +121,23 @@ fn check_backoff(backoff: &Backoff, policy: &Policy, given_to: Macro, errors: &m
             ),
         );
     } else if never_waits(backoff) {
-        errors.add(at, format!("this rule never waits and has no limit, so it would spin for ever\nmake it wait, or {CURE}"));
+        errors.add(
+            at,
+            format!(
+                "this rule never waits and has no limit, so it would spin for ever\n\
+                 make it wait, or {CURE}"
+            ),
+        );
     }
 }
 
 fn check_task_timeouts(policy: &Policy, errors: &mut Errors) {
     if let Some(error) = &policy.timeout_error {
-        errors.add(error, "a task's timeout needs no error of its own; remove this, and match it with `on = retro::TimedOut`");
+        errors.add(
+            error,
+            "a task's timeout needs no error of its own; remove this, and match it \
+             with `on = retro::TimedOut`",
+        );
     }
     if let (Some(soft), Some(hard)) = (&policy.soft_timeout, &policy.timeout) {
         if soft.literal.zip(hard.literal).is_some_and(|(soft, hard)| soft >= hard) {

@@ -5,7 +5,9 @@
 //! # Examples
 //!
 //! ```
-//! #[retro::retro(on = e: reqwest::Error if retro::reqwest::is_transient(e) => standard().max_retries(4))]
+//! use retro::reqwest::is_transient;
+//!
+//! #[retro::retro(on = e: reqwest::Error if is_transient(e) => standard().max_retries(4))]
 //! async fn fetch(client: &reqwest::Client, url: &str) -> reqwest::Result<String> {
 //!     client.get(url).send().await?.error_for_status()?.text().await
 //! }

@@ -82,7 +82,11 @@ fn a_retry_that_another_limit_refuses_takes_no_token() {
 
 #[test]
 fn running_out_under_an_ok_rule_returns_that_ok_and_refills_nothing() {
-    #[retro(on = Ok(..10) => constant(0s).max_retries(50), budget = budget, on_give_up = |_| Err(Corrupt))]
+    #[retro(
+        on = Ok(..10) => constant(0s).max_retries(50),
+        budget = budget,
+        on_give_up = |_| Err(Corrupt),
+    )]
     fn poll(script: &Script, budget: &Arc<Budget>) -> Result<usize, DbError> {
         script.attempt()
     }

@@ -77,10 +77,12 @@ fn changing_a_clone_leaves_the_original_alone() {
 
 #[test]
 fn on_any_beats_every_backoff_but_no_stop() {
-    let caller = retro::caller!(error = DbError, on = BadConn | ErrNoRows => constant(9s), on = Busy => stop)
-        .on_any(constant(secs(1)).max_retries(2))
-        .on(|_| true, constant(secs(8)))
-        .stop_on(|error| *error == Corrupt);
+    let caller = retro::caller!(
+        error = DbError, on = BadConn | ErrNoRows => constant(9s), on = Busy => stop,
+    )
+    .on_any(constant(secs(1)).max_retries(2))
+    .on(|_| true, constant(secs(8)))
+    .stop_on(|error| *error == Corrupt);
     assert_eq!(outcome(&caller, [BadConn]), (Reason::MaxRetries, vec![secs(1); 2]));
     assert_eq!(outcome(&caller, [Corrupt]), (Reason::NotRetriable, vec![]));
     assert_eq!(outcome(&caller, [Busy { wait: secs(1) }]), (Reason::NotRetriable, vec![]));
@@ -168,7 +170,11 @@ impl Service {
         Self { caller, script: Script::cycling(errors) }
     }
 
-    #[retro(caller = &self.caller, attempt = attempt, on_retry = |_| seen.push(attempt.remaining()))]
+    #[retro(
+        caller = &self.caller,
+        attempt = attempt,
+        on_retry = |_| seen.push(attempt.remaining()),
+    )]
     async fn run(&mut self, seen: &mut Vec<Option<Duration>>) -> Result<usize, DbError> {
         self.script.attempt()
     }

@@ -59,7 +59,11 @@ async fn a_running_attempt_finishes_and_no_hook_follows_it() {
 
 #[test]
 fn cancelling_ends_a_blocking_wait_with_no_runtime() {
-    #[retro(on = _ => constant(Duration::MAX), cancel = token, on_retry = |_| waiting.send(()).unwrap())]
+    #[retro(
+        on = _ => constant(Duration::MAX),
+        cancel = token,
+        on_retry = |_| waiting.send(()).unwrap(),
+    )]
     fn attribute(token: &CancellationToken, waiting: &mpsc::Sender<()>) -> io::Result<()> {
         Err(io::ErrorKind::ConnectionRefused.into())
     }
@@ -128,7 +132,10 @@ async fn the_error_can_be_named_and_the_attempt_sees_the_token() {
 #[tokio::test(start_paused = true)]
 async fn dropping_the_future_at_any_await_leaks_nothing_and_starts_nothing() {
     #[retro(
-        on = _ => custom(|| { let held = Arc::clone(alive); (0..3).map(move |n| { let _ = &held; secs(n) }) }),
+        on = _ => custom(|| {
+            let held = Arc::clone(alive);
+            (0..3).map(move |n| { let _ = &held; secs(n) })
+        }),
         timeout = 1m => Arc::clone(alive),
         cancel = token,
         attempt = _attempt,

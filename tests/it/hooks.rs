@@ -60,7 +60,10 @@ async fn an_async_hook_refreshes_a_token_through_mut_self_in_a_spawned_task() {
             self.token += u32::from(error == Some(&BadConn));
         }
 
-        #[retro(on = BadConn => constant(1s), on_retry = async |retry| self.refresh(retry.error()).await)]
+        #[retro(
+            on = BadConn => constant(1s),
+            on_retry = async |retry| self.refresh(retry.error()).await,
+        )]
         async fn get(&mut self) -> Result<std::rc::Rc<u32>, DbError> {
             if self.token < 2 { Err(BadConn) } else { Ok(self.token.into()) }
         }
@@ -166,7 +169,13 @@ async fn an_ok_that_runs_out_is_returned_but_a_cancelled_one_gives_up() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_result_is_dropped_before_the_wait() {
-    #[retro(on = Ok(_) => constant(2s), on = _ => constant(2s), max_retries = 1, cancel = token => Arc::new(()), on_retry = |_| {})]
+    #[retro(
+        on = Ok(_) => constant(2s),
+        on = _ => constant(2s),
+        max_retries = 1,
+        cancel = token => Arc::new(()),
+        on_retry = |_| {},
+    )]
     async fn run(
         held: &Arc<()>,
         as_ok: bool,

@@ -7,6 +7,7 @@ mod cancel;
 mod chains;
 mod clients;
 mod compile_errors;
+mod cost;
 mod hooks;
 mod matchers;
 mod queue;

@@ -21,7 +21,8 @@ macro_rules! retries {
         }
         let (mut first, mut second) = (0, 0);
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        assert!(blocking(&mut first).is_err() && runtime.block_on(asynchronous(&mut second)).is_err());
+        assert!(blocking(&mut first).is_err());
+        assert!(runtime.block_on(asynchronous(&mut second)).is_err());
         assert_eq!(first, second);
         first == 2
     }};
@@ -96,9 +97,8 @@ fn a_generic_enums_arguments_are_inferred() {
         Service(E),
         Dispatch,
     }
-    assert!(
-        retries!(Sdk<String>, Sdk::Service("slow down".into()), Sdk::Service(text) if text.starts_with("slow"))
-    );
+    assert!(retries!(Sdk<String>, Sdk::Service("slow down".into()),
+            Sdk::Service(text) if text.starts_with("slow")));
     assert!(retries!(Sdk<String>, Sdk::Dispatch, Sdk::Dispatch));
 }
 
@@ -111,7 +111,12 @@ fn an_error_may_borrow() {
         #[error("io")]
         Io(#[source] std::io::Error),
     }
-    #[retro(on = Parse::At(rest) if rest.is_empty() => stop, on = Parse::At => linear(0s), on = std::io::ErrorKind::TimedOut => linear(0s), max_retries = 9)]
+    #[retro(
+        on = Parse::At(rest) if rest.is_empty() => stop,
+        on = Parse::At => linear(0s),
+        on = std::io::ErrorKind::TimedOut => linear(0s),
+        max_retries = 9,
+    )]
     fn parse<'a>(text: &'a str, at: &mut usize) -> Result<(), Parse<'a>> {
         *at += 1;
         Err(if *at == 1 {

@@ -147,7 +147,8 @@ fn every_generator_expands() {
 
 #[test]
 fn duration_literals_have_their_values() {
-    let waits = waits!([BadConn], on = _ => custom(|| [500ns, 250us, 1_000ms, 1.5s, 2m, 1h30m, 1d, 2 * 3s]));
+    let waits = waits!([BadConn],
+        on = _ => custom(|| [500ns, 250us, 1_000ms, 1.5s, 2m, 1h30m, 1d, 2 * 3s]));
     let expected = [Duration::from_nanos(500), Duration::from_micros(250), secs(1), millis(1500)];
     assert_eq!(waits, [expected, [120, 5400, 86_400, 6].map(secs)].concat());
 }
@@ -182,7 +183,11 @@ async fn slow_attempts_count_and_are_never_stopped() {
 
 #[test]
 fn limits_may_be_expressions_and_options() {
-    #[retro(on = _ => exponential(factor, wait).max_retries(own), max_retries = all, max_duration = time)]
+    #[retro(
+        on = _ => exponential(factor, wait).max_retries(own),
+        max_retries = all,
+        max_duration = time,
+    )]
     fn run(
         factor: f32,
         wait: Duration,
@@ -202,7 +207,13 @@ fn limits_may_be_expressions_and_options() {
     assert_eq!(waits(None, 3, Some(secs(4))), [1, 2].map(secs));
     assert_eq!(waits(None, 3, Some(Duration::ZERO)), []);
     assert_eq!(waits(None, 255, Some(Duration::MAX)).len(), 64);
-    assert_eq!(waits!([BadConn], on = _ => constant(1s).max_retries(None), max_retries = Some(2), max_duration = None).len(), 2);
+    assert_eq!(
+        waits!([BadConn],
+        on = _ => constant(1s).max_retries(None),
+        max_retries = Some(2), max_duration = None)
+        .len(),
+        2
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -296,7 +307,11 @@ fn a_panic_is_not_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn the_attempt_variable_reaches_the_body_guards_and_actions() {
-    #[retro(on = _ if attempt.number() < 9 => constant(1s * attempt.number() as u32), max_duration = 5s, attempt = attempt)]
+    #[retro(
+        on = _ if attempt.number() < 9 => constant(1s * attempt.number() as u32),
+        max_duration = 5s,
+        attempt = attempt,
+    )]
     async fn run(seen: &mut Vec<(u64, Duration, Option<Duration>, bool)>) -> Result<(), ()> {
         tokio::time::sleep(secs(1)).await;
         seen.push((

@@ -19,7 +19,8 @@ macro_rules! shapes {
 
             /// Spawning proves that the future is `Send`.
             fn run<T: Send + 'static>(test: impl Future<Output = T> + Send + 'static) -> T {
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+                let runtime =
+                    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
                 runtime.block_on(runtime.spawn(test)).unwrap()
             }
 
@@ -96,18 +97,21 @@ macro_rules! shapes {
             fn generics_opaque_types_and_aliases_work() {
                 type Outcome<T> = Result<T, DbError>;
                 #[retro(on = BadConn => constant(1ms))]
-                $($async)? fn generic<'a, T, const N: usize>(items: &'a [T; N], check: impl Fn() -> Outcome<usize>) -> Outcome<&'a T>
+                $($async)? fn generic<'a, T, const N: usize>(items: &'a [T; N], check: impl Fn() -> Outcome<usize>)
+                    -> Outcome<&'a T>
                 where
                     T: Display,
                 {
                     Ok(&items[check()?])
                 }
                 #[retro(on = BadConn => constant(1ms))]
-                $($async)? fn opaque(script: &Script) -> Result<(impl Iterator<Item = impl Display>, u8), impl std::error::Error + 'static> {
+                $($async)? fn opaque(script: &Script)
+                    -> Result<(impl Iterator<Item = impl Display>, u8), impl std::error::Error + 'static> {
                     script.attempt().map(|count| (0..count, 1))
                 }
                 #[retro(on = _ => constant(1ms))]
-                $($async)? fn any_error<E>(mut attempt: impl FnMut() -> Result<usize, E>) -> Result<usize, E> {
+                $($async)? fn any_error<E>(mut attempt: impl FnMut()
+                    -> Result<usize, E>) -> Result<usize, E> {
                     attempt()
                 }
                 run(async {
@@ -210,15 +214,18 @@ macro_rules! shapes {
                 mod retro {}
 
                 #[::retro::retro(
-                    on = ::std::io::ErrorKind::Other if ledger == 1 => constant(1ms).max_retries(wait),
+                    on = ::std::io::ErrorKind::Other if ledger == 1
+                        => constant(1ms).max_retries(wait),
                     on = Ok(0) => constant(1ms),
                     max_duration = 1m,
                     on_retry = |_| *result += error + probe + link,
-                    on_give_up = |_| ::std::result::Result::Ok(*result + failed + attempts + stopwatch),
+                    on_give_up = |_|
+                        ::std::result::Result::Ok(*result + failed + attempts + stopwatch),
                 )]
                 #[allow(clippy::too_many_arguments)]
                 pub $($async)? fn run(
-                    ledger: u8, wait: u8, result: &mut u8, error: u8, probe: u8, link: u8, failed: u8, attempts: u8, stopwatch: u8,
+                    ledger: u8, wait: u8, result: &mut u8, error: u8,
+                        probe: u8, link: u8, failed: u8, attempts: u8, stopwatch: u8,
                 ) -> ::std::io::Result<u8> {
                     ::std::result::Result::Err(::std::io::Error::other("no"))
                 }
@@ -226,7 +233,8 @@ macro_rules! shapes {
 
             #[test]
             fn the_users_names_never_collide_with_the_expansions() {
-                assert_eq!(run(async { hostile::run(1, 2, &mut 0, 1, 2, 3, 10, 20, 30)$($await)*.unwrap() }), 72);
+                assert_eq!(run(async {
+                    hostile::run(1, 2, &mut 0, 1, 2, 3, 10, 20, 30)$($await)*.unwrap() }), 72);
             }
         }
     };

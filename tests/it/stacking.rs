@@ -70,7 +70,10 @@ trait Store: Send {
 
 #[async_trait::async_trait]
 impl Store for Service {
-    #[retro(on = BadConn if self.calls == text.len() => constant(1s), on_retry = |_| self.calls += 10)]
+    #[retro(
+        on = BadConn if self.calls == text.len() => constant(1s),
+        on_retry = |_| self.calls += 10,
+    )]
     async fn plain(&mut self, text: String) -> Result<usize, DbError> {
         self.attempt(&text)
     }
@@ -153,7 +156,8 @@ async fn tokio_test_written_last() -> Result<(), DbError> {
 #[test]
 fn macro_rules_fragments_work() {
     macro_rules! from_parts {
-        ($visibility:vis $name:ident($script:ident) -> $result:ty, $pattern:pat, $wait:expr, $count:literal, $body:block) => {
+        ($visibility:vis $name:ident($script:ident) -> $result:ty,
+            $pattern:pat, $wait:expr, $count:literal, $body:block) => {
             #[retro(on = $pattern => constant($wait).max_retries($count))]
             $visibility fn $name($script: &Script) -> $result $body
         };
@@ -164,7 +168,8 @@ fn macro_rules_fragments_work() {
             $item
         };
     }
-    from_parts!(parts(script) -> Result<usize, DbError>, BadConn | Busy, 1ms, 1, { script.attempt() });
+    from_parts!(parts(script) -> Result<usize, DbError>,
+        BadConn | Busy, 1ms, 1, { script.attempt() });
     from_item!(
         /// Documented.
         fn item(script: &Script) -> Result<usize, DbError> {

@@ -50,7 +50,10 @@ async fn io_and_sqlx_errors_carry_the_timeout() {
     async fn read() -> io::Result<()> {
         pending().await
     }
-    #[retro(on = e: sqlx::Error if retro::sqlx::is_transient(e) => constant(0s).max_retries(1), timeout = 1s)]
+    #[retro(
+        on = e: sqlx::Error if retro::sqlx::is_transient(e) => constant(0s).max_retries(1),
+        timeout = 1s,
+    )]
     async fn query() -> sqlx::Result<()> {
         pending().await
     }
@@ -63,7 +66,12 @@ async fn io_and_sqlx_errors_carry_the_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn a_timeout_may_be_absent_or_follow_the_deadline() {
-    #[retro(on = _ => constant(1s), timeout = attempt.remaining(), max_duration = limit, attempt = attempt)]
+    #[retro(
+        on = _ => constant(1s),
+        timeout = attempt.remaining(),
+        max_duration = limit,
+        attempt = attempt,
+    )]
     async fn long(limit: Option<Duration>) -> Result<(), DbError> {
         sleep(secs(3600)).await;
         Ok(())

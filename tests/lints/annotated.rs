@@ -103,7 +103,11 @@ impl Client {
     }
 
     /// Blocking.
-    #[retro(caller = &self.caller, cancel = self.token, on_retry = |retry| self.waited += retry.delay())]
+    #[retro(
+        caller = &self.caller,
+        cancel = self.token,
+        on_retry = |retry| self.waited += retry.delay(),
+    )]
     pub fn read(&mut self, path: &str) -> io::Result<String> {
         std::fs::read_to_string(path)
     }

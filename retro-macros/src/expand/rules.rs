@@ -2,7 +2,7 @@
 //!
 //! It reads `error`, a reference to the error, and starts custom sequences in `ledger`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 
 use super::{Paths, strategy};
@@ -87,7 +87,9 @@ impl<'a> Rules<'a> {
 
     pub fn backoff(&self, position: usize, rule: &Rule, strategy: &TokenStream) -> TokenStream {
         let (private, label) = (&self.paths.private, &rule.matcher.label);
-        generate!(#private::Matched::Backoff { rule: #position, label: #label, strategy: #strategy })
+        generate! {
+            #private::Matched::Backoff { rule: #position, label: #label, strategy: #strategy }
+        }
     }
 
     fn verdict(&self, matched: TokenStream) -> TokenStream {
@@ -103,41 +105,53 @@ impl<'a> Rules<'a> {
         let private = &self.paths.private;
         let Matcher { pattern, witness, guard, .. } = matcher;
         let guard = guard.as_ref().map(|guard| generate!(if #guard));
-        let arms = generate!(#pattern #guard => #then, _ => {});
+        let arms = || generate!(#pattern #guard => #then, _ => {});
         // The witness pairs each constant with a `_`, which hides the alternatives after it.
         let allow = matcher.has_bare_constant.then(|| generate!(#[allow(unreachable_patterns)]));
         let name_check = allow.as_ref().map(|allow| generate!(#allow #witness if false => {}));
         let span = generated_at(first_span(&matcher.written));
+        let try_on = |value: TokenStream| {
+            let arms = arms();
+            quote_spanned!(span=> match #value { #name_check #arms })
+        };
         match &matcher.subject {
-            Subject::Success => quote_spanned!(span=> match &failed { #name_check #arms }),
+            Subject::Success => try_on(quote_spanned!(span=> &failed)),
             Subject::Returned { .. } if self.failure == Failure::OfJob => {
-                quote_spanned!(span=> if let #private::Some(error) = error { match error { #name_check #arms } })
+                let test = try_on(quote_spanned!(span=> error));
+                quote_spanned!(span=> if let #private::Some(error) = error { #test })
             }
-            Subject::AnyError | Subject::Returned { .. } => {
-                quote_spanned!(span=> match error { #name_check #arms })
-            }
+            Subject::AnyError | Subject::Returned { .. } => try_on(quote_spanned!(span=> error)),
             Subject::Inside(sought) => {
-                let probe = self.probe(sought.as_ref().map(|sought| generate!(#sought)));
-                quote_spanned! {span=>
-                    let probe = #probe;
-                    match probe.sample() { #allow #private::Some(#witness) => {} _ => {} }
-                    for link in probe.links() {
-                        match &*link { #arms }
-                    }
+                let fits = quote_spanned! {span=>
+                    |link| match link { #allow #witness => true, _ => false }
+                };
+                let sought = sought.as_ref().map(|sought| generate!(#sought));
+                let probe = self.probe(sought, &fits, span);
+                if guard.is_none() && matcher.bindings.is_empty() && !matcher.has_bare_constant {
+                    return quote_spanned!(span=> if #probe.links().any_fits() { #then });
                 }
+                let arms = arms();
+                quote_spanned!(span=> for link in #probe.links() { match &*link { #arms } })
             }
         }
     }
 
-    /// Looks for values of the type `sought` in the error, or of a type yet to be inferred.
-    pub fn probe(&self, sought: Option<TokenStream>) -> TokenStream {
-        let (private, probe) = (&self.paths.private, &self.probe);
+    /// Looks for values of the type `sought` in the error, or of the type that `fits` takes.
+    pub fn probe(
+        &self,
+        sought: Option<TokenStream>,
+        fits: &TokenStream,
+        span: Span,
+    ) -> TokenStream {
+        let (private, probe) = (self.paths.private_at(span), &self.probe);
         let sought = sought.map(|sought| generate!(::<_, #sought>));
         let constructor = match self.failure {
-            Failure::Returned => generate!(new(error)),
-            Failure::MayBeTimeout => generate!(timed(#private::Some(error), timed_out)),
-            Failure::OfJob => generate!(timed(error, error.is_none())),
+            Failure::Returned => quote_spanned!(span=> new(error, #fits)),
+            Failure::MayBeTimeout => {
+                quote_spanned!(span=> timed(#private::Some(error), timed_out, #fits))
+            }
+            Failure::OfJob => quote_spanned!(span=> timed(error, error.is_none(), #fits)),
         };
-        generate!(#private::#probe #sought::#constructor)
+        quote_spanned!(span=> #private::#probe #sought::#constructor)
     }
 }

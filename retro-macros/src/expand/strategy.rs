@@ -32,9 +32,10 @@ pub fn build(backoff: &Backoff, paths: &Paths) -> TokenStream {
         }
         Generator::Standard => generate!(#retro::standard()),
         Generator::Custom(factory) => generate!(#retro::custom(#factory)),
-        Generator::Block(block) => {
-            generate!({ let strategy: #retro::BackoffStrategy = match () { () => #block }; strategy })
-        }
+        Generator::Block(block) => generate!({
+            let strategy: #retro::BackoffStrategy = match () { () => #block };
+            strategy
+        }),
     };
     modified(generator, backoff, paths)
 }

@@ -78,12 +78,14 @@ impl Task<'_> {
             match role {
                 Role::Payload => {
                     let key = name.unraw().to_string();
-                    fields.push(quote_spanned!(generated_at(ty.span())=> .field::<#ty>(#key, &#name)));
+                    let span = generated_at(ty.span());
+                    fields.push(quote_spanned!(span=> .field::<#ty>(#key, &#name)));
                     job_parameters.push(generate!(#name: #ty));
                     continue;
                 }
                 Role::LentState => handler_parameters.push(generate! {
-                    #name: impl ::core::borrow::Borrow<#ty> + ::core::marker::Send + ::core::marker::Sync + 'static
+                    #name: impl ::core::borrow::Borrow<#ty>
+                        + ::core::marker::Send + ::core::marker::Sync + 'static
                 }),
                 Role::ClonedState => handler_parameters.push(generate!(#name: #ty)),
             }
@@ -96,9 +98,10 @@ impl Task<'_> {
         let (job, handler) = match output.filter(|_| is_valid) {
             Some(output) => {
                 let run = self.run(output);
+                let run = generate!(|state, delivery| async move { #run });
                 (
                     generate!(#private::task::Payload::NEW #(#fields)*.into_job(#name)),
-                    generate!(#private::task::handler(#name, (#(#states,)*), |state, delivery| async move { #run })),
+                    generate!(#private::task::handler(#name, (#(#states,)*), #run)),
                 )
             }
             None => (generate!(#private::never()), generate!(#private::never())),
@@ -115,7 +118,9 @@ impl Task<'_> {
                 #visibility fn job(#(#job_parameters),*) -> #retro::queue::Job<#value> { #job }
 
                 /// The task for `Worker::register`, with the state that all its jobs share.
-                #visibility fn handler(#(#handler_parameters),*) -> #retro::queue::Handler { #handler }
+                #visibility fn handler(#(#handler_parameters),*) -> #retro::queue::Handler {
+                    #handler
+                }
             }
         }
     }
@@ -149,7 +154,11 @@ impl Task<'_> {
             .map(|name| generate!(let #name = run.attempt(); let _ = &#name;));
 
         let rules = Rules::new(policy, paths, Failure::OfJob, output.error_borrows);
-        let causes = rules.probe(Some(generate!(#private::Text)));
+        let causes = rules.probe(
+            Some(generate!(#private::Text)),
+            &generate!(|_| true),
+            proc_macro2::Span::mixed_site(),
+        );
         let rules = rules.for_errors();
         let verdict = self.with_parameters(&generate!({ #attempt 'rules: { #rules } }));
         let span = generated_at(output.span);

@@ -61,7 +61,8 @@ impl Function {
             _ => {
                 return refuse(
                     signature,
-                    "there is no body to retry\nput the attribute on this method in each `impl`, or give it a default body",
+                    "there is no body to retry\n\
+                     put the attribute on this method in each `impl`, or give it a default body",
                 );
             }
         };

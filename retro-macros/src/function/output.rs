@@ -39,7 +39,8 @@ impl Output {
             Type::ImplTrait(_) if !is_future && Self::future_binding(&result).is_some() => {
                 return refuse(
                     result,
-                    "retro needs to see one attempt\nmake this an `async fn`, or end its body with an `async` block",
+                    "retro needs to see one attempt\n\
+                     make this an `async fn`, or end its body with an `async` block",
                 );
             }
             Type::Path(path) => last_segment(&result).is_some_and(|last| {
@@ -53,7 +54,9 @@ impl Output {
             return refuse(
                 result,
                 format!(
-                    "a retried function must return a `Result`, because retro tells a failure by its `Err`\nreturn `Result<{name}, YourError>`"
+                    "a retried function must return a `Result`, because retro tells a failure \
+                     by its `Err`\n\
+                     return `Result<{name}, YourError>`"
                 ),
             );
         }

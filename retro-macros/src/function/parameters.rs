@@ -97,7 +97,8 @@ fn check(typed: &PatType, role: &Role) -> syn::Result<()> {
         ),
         (Role::Payload, ty) if matches!(ty, Type::Reference(_)) || Output::borrows(ty) => refuse(
             ty,
-            "a job outlives its caller, so it cannot store a borrow\ntake an owned value, or mark the parameter `#[state]` if the worker supplies it",
+            "a job outlives its caller, so it cannot store a borrow\n\
+             take an owned value, or mark the parameter `#[state]` if the worker supplies it",
         ),
         (Role::Payload, _) if !matches!(*typed.pat, Pat::Ident(_)) => {
             refuse(&typed.pat, "a job stores each parameter under its name; give this one a name")

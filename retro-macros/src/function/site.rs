@@ -172,5 +172,6 @@ fn instrumented_body(tokens: &[TokenTree]) -> Option<usize> {
 }
 
 fn is_block(token: &TokenTree) -> bool {
-    matches!(&*flatten(token.clone().into()), [TokenTree::Group(group)] if group.delimiter() == Delimiter::Brace)
+    let tokens = flatten(token.clone().into());
+    matches!(&*tokens, [TokenTree::Group(group)] if group.delimiter() == Delimiter::Brace)
 }

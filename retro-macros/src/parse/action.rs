@@ -103,7 +103,8 @@ fn ending(call: &Call, input: ParseStream, given_to: Macro) -> syn::Result<Optio
             return refuse(
                 name,
                 format!(
-                    "`{name}` belongs in `#[retro::task]`, where there is a queue\nhere, {ACTION_EXAMPLE}"
+                    "`{name}` belongs in `#[retro::task]`, where there is a queue\n\
+                     here, {ACTION_EXAMPLE}"
                 ),
             );
         }
@@ -175,7 +176,8 @@ fn modify(backoff: &mut Backoff, call: Call) -> syn::Result<()> {
             return refuse(
                 name,
                 format!(
-                    "`{name}` spans all rules, so it is an option; write `, {name} = 5s` after the rule"
+                    "`{name}` spans all rules, so it is an option; write `, {name} = 5s` after \
+                     the rule"
                 ),
             );
         }

@@ -76,7 +76,8 @@ pub fn check_binding_is_meant(matcher: &Matcher, action: &TokenStream) -> syn::R
     refuse(
         binding,
         format!(
-            "`{name}` is a new variable, so this rule would match every error\nwrite the variant's name, which starts with a capital, or `_` for every error"
+            "`{name}` is a new variable, so this rule would match every error\n\
+             write the variant's name, which starts with a capital, or `_` for every error"
         ),
     )
 }

@@ -159,7 +159,8 @@ fn hook(input: ParseStream) -> syn::Result<Hook> {
         Expr::Closure(closure) if matches!(*closure.body, Expr::Async(_)) => {
             return refuse(
                 &closure.body,
-                "this future would never be awaited\nmake the closure itself async: `async |event| { .. }`",
+                "this future would never be awaited\n\
+                 make the closure itself async: `async |event| { .. }`",
             );
         }
         Expr::Closure(closure) => (true, closure.asyncness),

@@ -10,6 +10,15 @@ pub struct Links<'a, P> {
     pub(super) direct: Option<&'a P>,
     pub(super) walk: Walk<'a>,
     pub(super) pick: fn(Link<'a>) -> Option<Found<'a, P>>,
+    pub(super) fits: fn(&P) -> bool,
+}
+
+impl<P> Links<'_, P> {
+    /// For a pattern that binds nothing. A loop in the expansion is twice as slow to type-check.
+    pub fn any_fits(mut self) -> bool {
+        let fits = self.fits;
+        self.any(|link| fits(&link))
+    }
 }
 
 impl<'a, P> Iterator for Links<'a, P> {
@@ -39,7 +48,8 @@ impl<P> Deref for Found<'_, P> {
 
 /// A type that can be found in a chain. `Kind` is inferred, and only keeps the impls apart.
 #[diagnostic::on_unimplemented(
-    message = "this rule looks for a `{Self}`, which is not the function's error type and cannot be inside it",
+    message = "this rule looks for a `{Self}`, which is not the function's error type and \
+        cannot be inside it",
     label = "not an error type",
     note = "match a variant of the function's error, or implement `std::error::Error` for `{Self}`"
 )]

@@ -78,7 +78,8 @@ conversion!(
     cancelled,
     Cancelled,
     "`cancel` needs a way to turn `retro::Cancelled` into `{Self}`",
-    "implement `From<retro::Cancelled>` for it, or name the error: `cancel = token => MyError::Stopped`"
+    "implement `From<retro::Cancelled>` for it, or name the error: `cancel = token => \
+     MyError::Stopped`"
 );
 
 /// The generator of a `custom` whose sequence the expansion has started in the ledger.

@@ -5,7 +5,6 @@
 //! that borrows starts from [`BorrowedProbe`], whose levels never downcast it.
 
 use std::error::Error;
-use std::marker::PhantomData;
 use std::ops::Deref;
 
 use super::links::{ByType, Findable, Links};
@@ -20,8 +19,8 @@ macro_rules! levels {
         impl<'a, E, P> $level<'a, E, P> {
             /// A job that timed out has no error of its own.
             #[inline]
-            pub fn timed(error: Option<&'a E>, timed_out: bool) -> Self {
-                Self($next::timed(error, timed_out))
+            pub fn timed(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
+                Self($next::timed(error, timed_out, fits))
             }
         }
 
@@ -43,15 +42,10 @@ levels!(BorrowedProbe -> BorrowedPointee -> Reference -> Sources -> Timeout);
 macro_rules! entry_points {
     ($($probe:ident),*) => {$(
         impl<'a, E, P> $probe<'a, E, P> {
+            /// `fits` tries the pattern, which is what infers `P`.
             #[inline]
-            pub fn new(error: &'a E) -> Self {
-                Self::timed(Some(error), false)
-            }
-
-            /// Matching a pattern against this infers `P`.
-            #[inline]
-            pub fn sample(&self) -> Option<&'a P> {
-                None
+            pub fn new(error: &'a E, fits: fn(&P) -> bool) -> Self {
+                Self::timed(Some(error), false, fits)
             }
         }
     )*};
@@ -153,7 +147,7 @@ impl<'a, E> Timeout<'a, E, super::Text> {
 pub struct Failure<'a, E, P> {
     error: Option<&'a E>,
     timed_out: bool,
-    pattern: PhantomData<fn() -> P>,
+    fits: fn(&P) -> bool,
 }
 
 /// Implemented by nothing: the last level exists to give this message.
@@ -169,15 +163,20 @@ impl<'a, E, P> Failure<'a, E, P> {
     where
         E: Contains<P>,
     {
-        Links { direct: None, walk: Walk::new(None), pick: |_| None }
+        Links { direct: None, walk: Walk::new(None), pick: |_| None, fits: self.fits }
     }
 
-    fn timed(error: Option<&'a E>, timed_out: bool) -> Self {
-        Self { error, timed_out, pattern: PhantomData }
+    fn timed(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
+        Self { error, timed_out, fits }
     }
 
     fn direct(&self, view: fn(&'a E) -> &'a P) -> Links<'a, P> {
-        Links { direct: self.error.map(view), walk: Walk::new(None), pick: |_| None }
+        Links {
+            direct: self.error.map(view),
+            walk: Walk::new(None),
+            pick: |_| None,
+            fits: self.fits,
+        }
     }
 
     fn walk<Kind>(&self, root: fn(&'a E) -> Option<Link<'a>>) -> Links<'a, P>
@@ -189,6 +188,6 @@ impl<'a, E, P> Failure<'a, E, P> {
         if self.timed_out {
             walk.prepend(&TimedOut);
         }
-        Links { direct: None, walk, pick: P::pick }
+        Links { direct: None, walk, pick: P::pick, fits: self.fits }
     }
 }

@@ -23,7 +23,8 @@ pub enum Error {
     NotAQueue(String),
     /// A later release of retro has upgraded the queue.
     #[error(
-        "the queue has schema version {found}, newer than the {supported} that this retro knows; upgrade retro"
+        "the queue has schema version {found}, newer than the {supported} that this retro \
+         knows; upgrade retro"
     )]
     #[non_exhaustive]
     NewerSchema {
@@ -34,7 +35,8 @@ pub enum Error {
     },
     /// A payload is over the limit of [`Queue::max_payload`](super::Queue::max_payload).
     #[error(
-        "the payload is {size} bytes, over the limit of {limit}; store the data elsewhere, or raise `Queue::max_payload`"
+        "the payload is {size} bytes, over the limit of {limit}; store the data elsewhere, or \
+         raise `Queue::max_payload`"
     )]
     #[non_exhaustive]
     PayloadTooLarge {
@@ -76,7 +78,7 @@ pub enum Error {
 
 impl Error {
     /// Whether waiting may cure it. A worker outlives all else that a database does, a full disk
-    /// and a failover included, so this lists only what says that the queue itself is gone or broken.
+    /// and a failover included, so this lists only signs that the queue itself is gone or broken.
     pub(super) fn may_pass(&self) -> bool {
         use crate::sqlx::{Code, code};
 

@@ -5,7 +5,10 @@ use std::fmt;
 use crate::Reason;
 
 macro_rules! stored_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }) => {
+    (
+        $(#[$doc:meta])*
+        $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $text:literal,)* }
+    ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -23,7 +26,9 @@ macro_rules! stored_enum {
             pub(super) fn from_name(name: &str) -> Result<Self, sqlx::Error> {
                 match name {
                     $($text => Ok(Self::$variant),)*
-                    _ => Err(sqlx::Error::Decode(format!("{name:?} is no {}", stringify!($name)).into())),
+                    _ => Err(sqlx::Error::Decode(
+                        format!("{name:?} is no {}", stringify!($name)).into(),
+                    )),
                 }
             }
         }

@@ -28,7 +28,11 @@ type Fault = (String, Class);
 
 /// Runs `attempt` while its errors are transient, and lists them.
 async fn sqlx_faults(mut attempt: impl AsyncFnMut(u64) -> sqlx::Result<()>) -> (Vec<Fault>, bool) {
-    #[retro(on = e: sqlx::Error if retro::sqlx::is_transient(e) => constant(20ms), max_duration = 1m, attempt = this)]
+    #[retro(
+        on = e: sqlx::Error if retro::sqlx::is_transient(e) => constant(20ms),
+        max_duration = 1m,
+        attempt = this,
+    )]
     async fn run(
         attempt: &mut impl AsyncFnMut(u64) -> sqlx::Result<()>,
         faults: &mut Vec<Fault>,

@@ -220,7 +220,11 @@ async fn transfer_once(pool: &PgPool, id: i32) -> sqlx::Result<()> {
     transaction.commit().await
 }
 
-#[retro(on = e: sqlx::Error if retro::sqlx::is_safe_to_retry(e) => exponential(2, 1ms).cap(100ms).full_jitter(), max_duration = 2m)]
+#[retro(
+    on = e: sqlx::Error if retro::sqlx::is_safe_to_retry(e)
+        => exponential(2, 1ms).cap(100ms).full_jitter(),
+    max_duration = 2m,
+)]
 async fn transfer(pool: &PgPool, id: i32) -> sqlx::Result<()> {
     transfer_once(pool, id).await
 }

@@ -90,7 +90,11 @@ async fn only_dead_letters_outlive_the_retention(store: Store) {
     }
     running.stop().await.unwrap();
     let mut sql = store.connect().await;
-    sql.run("UPDATE retro_jobs SET finished_at = finished_at - 3600000 * CASE id WHEN 5 THEN 167 ELSE 169 END").await;
+    sql.run(
+        "UPDATE retro_jobs SET finished_at = finished_at - 3600000 * CASE id WHEN 5 \
+         THEN 167 ELSE 169 END",
+    )
+    .await;
     let mut remain = async |worker: Worker, ids: &[i64]| {
         let running = start(worker);
         eventually("pruning", async || {

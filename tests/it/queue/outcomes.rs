@@ -179,7 +179,13 @@ async fn a_timeout_frees_the_slot_and_meets_the_rules(store: Store) {
             f.write_str("only display")
         }
     }
-    #[retro::task(on = OnlyDisplay => reject, on = _e => reject, on = retro::TimedOut => constant(1ms).max_retries(1), timeout = 20ms, attempt = attempt)]
+    #[retro::task(
+        on = OnlyDisplay => reject,
+        on = _e => reject,
+        on = retro::TimedOut => constant(1ms).max_retries(1),
+        timeout = 20ms,
+        attempt = attempt,
+    )]
     async fn named(#[state] stopped: mpsc::Sender<()>) -> Result<(), OnlyDisplay> {
         tokio::task::spawn_blocking(move || {
             while !attempt.should_stop() {
@@ -189,7 +195,11 @@ async fn a_timeout_frees_the_slot_and_meets_the_rules(store: Store) {
         });
         pending().await
     }
-    #[retro::task(on = io::ErrorKind::TimedOut => reject, on = _ => constant(1ms).max_retries(2), timeout = 20ms)]
+    #[retro::task(
+        on = io::ErrorKind::TimedOut => reject,
+        on = _ => constant(1ms).max_retries(2),
+        timeout = 20ms,
+    )]
     async fn caught() -> io::Result<()> {
         pending().await
     }
@@ -262,11 +272,19 @@ async fn an_oversized_output_is_a_dead_letter(store: Store) {
 }
 
 async fn counts_survive_a_deploy_that_reorders_rules(store: Store) {
-    #[retro::task(name = "sync", on = "a" => constant(1h).max_retries(2), on = "b" => constant(1h).max_retries(9))]
+    #[retro::task(
+        name = "sync",
+        on = "a" => constant(1h).max_retries(2),
+        on = "b" => constant(1h).max_retries(9),
+    )]
     async fn old() -> Result<(), &'static str> {
         Err("a")
     }
-    #[retro::task(name = "sync", on = "b" => constant(1ms).max_retries(9), on = "a" => constant(1ms).max_retries(2))]
+    #[retro::task(
+        name = "sync",
+        on = "b" => constant(1ms).max_retries(9),
+        on = "a" => constant(1ms).max_retries(2),
+    )]
     async fn new() -> Result<(), &'static str> {
         Err("a")
     }
@@ -281,7 +299,11 @@ async fn counts_survive_a_deploy_that_reorders_rules(store: Store) {
 }
 
 async fn a_custom_sequence_resumes_and_rules_see_the_parameters(store: Store) {
-    #[retro::task(on = _ if text == *wanted => custom(|| waits.iter().copied().map(millis).collect::<Vec<_>>()), timeout = secs(limit))]
+    #[retro::task(
+        on = _ if text == *wanted
+            => custom(|| waits.iter().copied().map(millis).collect::<Vec<_>>()),
+        timeout = secs(limit),
+    )]
     async fn consumes(
         #[state] wanted: &str,
         text: String,

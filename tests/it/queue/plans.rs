@@ -15,7 +15,8 @@ use sqlx::sqlite::SqlitePoolOptions;
 
 const RUN: usize = 200;
 
-/// Calls `ready`, runs a few jobs among 60,000 that are due, not due or another task's, and gives their number.
+/// Calls `ready`, runs a few jobs among 60,000 that are due, not due or another task's, and
+/// gives their number.
 async fn run_among_clutter(store: &Store, queue: &Queue, ready: impl FnOnce()) -> i64 {
     let (worker, log) = worker(queue);
     let running = start(worker.concurrency(4).lease(secs(1)));
@@ -25,8 +26,10 @@ async fn run_among_clutter(store: &Store, queue: &Queue, ready: impl FnOnce()) -
     tokio::time::sleep(millis(500)).await;
     // Under a lock, as a worker would otherwise step over these rows while they are uncommitted.
     let script = format!(
-        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 20000),
-            kinds (task, due_at) AS (VALUES ('other', 0), ('scripted', 0), ('scripted', 9000000000000))
+        "WITH RECURSIVE numbers (n) AS
+            (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 20000),
+            kinds (task, due_at) AS
+                (VALUES ('other', 0), ('scripted', 0), ('scripted', 9000000000000))
         INSERT INTO retro_jobs (task, payload, due_at, created_at)
         SELECT task, '{}', due_at, 0 FROM numbers, kinds; COMMIT",
         json!({ "steps": [Flaky] }),

@@ -49,7 +49,8 @@ pub enum DeadCommand {
         #[arg(long, value_name = "ID")]
         after: Option<JobId>,
         /// The most to list
-        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+        #[arg(long, default_value_t = 50)]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
         limit: u32,
     },
     /// Run dead letters again

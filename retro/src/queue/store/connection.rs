@@ -105,7 +105,9 @@ impl Connection<'_> {
 
     /// Runs several statements that take no arguments.
     pub(super) async fn script(&mut self, sql: &'static str) -> sqlx::Result<()> {
-        on_either!(self, Self(connection) => sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop))
+        on_either!(self, Self(connection) => {
+            sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop)
+        })
     }
 }
 

@@ -30,7 +30,8 @@ pub static DIALECT: Dialect = Dialect {
     migration_lock: Some("SELECT pg_advisory_xact_lock(491328402031)"),
     set_up: None,
     tables: "SELECT tablename::text FROM pg_tables
-        WHERE tablename IN ('retro_schema', 'retro_jobs') AND schemaname = ANY (current_schemas(false))",
+        WHERE tablename IN ('retro_schema', 'retro_jobs')
+            AND schemaname = ANY (current_schemas(false))",
     // Only a net for lost notifications, and for retries that a busier worker scheduled.
     poll_interval: Duration::from_secs(1),
     now: "(SELECT floor(extract(epoch FROM statement_timestamp()) * 1000)::bigint)",
@@ -38,7 +39,9 @@ pub static DIALECT: Dialect = Dialect {
     notify: ", pg_notify('retro_jobs', '')",
     tasks: TASKS,
     unpack: |argument, fields| {
-        let list = |describe: fn(&(&str, Type)) -> String| fields.iter().map(describe).collect::<Vec<_>>().join(", ");
+        let list = |describe: fn(&(&str, Type)) -> String| {
+            fields.iter().map(describe).collect::<Vec<_>>().join(", ")
+        };
         let columns = list(|(name, kind)| match kind {
             Type::Integer => format!("{name} bigint"),
             Type::Text => format!("{name} text"),
@@ -54,7 +57,9 @@ pub static DIALECT: Dialect = Dialect {
     is_job: "id = ANY (ARRAY[job])",
     among: |subquery| format!("id = ANY (ARRAY({subquery}))"),
     indexed: |_| "retro_jobs".to_owned(),
-    for_each_task: |candidates| format!("{TASKS}, LATERAL (SELECT id, due_at, token {candidates}) AS candidate"),
+    for_each_task: |candidates| {
+        format!("{TASKS}, LATERAL (SELECT id, due_at, token {candidates}) AS candidate")
+    },
 };
 
 pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&DIALECT));

@@ -41,7 +41,7 @@ impl Session {
             Connection::Sqlite(connection) => {
                 Transaction::Sqlite(connection.begin_with("BEGIN IMMEDIATE").await?)
             }
-            // Whatever the server's default, each statement must see what a lock's last holder wrote.
+            // Whatever the server's default, a statement must see what a lock's last holder wrote.
             #[cfg(feature = "queue-postgres")]
             Connection::Postgres(connection) => Transaction::Postgres(
                 connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?,

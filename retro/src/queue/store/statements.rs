@@ -85,8 +85,8 @@ impl Statements {
             "CASE WHEN state = 'pending' AND due_at > {now} THEN 'scheduled' ELSE state END"
         );
         let record = format!(
-            "SELECT id, task, {state}, payload, output, attempts, reason, errors, created_at, due_at,
-                finished_at FROM retro_jobs"
+            "SELECT id, task, {state}, payload, output, attempts, reason, errors, created_at,
+                due_at, finished_at FROM retro_jobs"
         );
         let dead_of_task = "state = 'dead' AND ($1 IS NULL OR task = $1)";
         let replay = |which: &str| {
