@@ -1,1 +1,39 @@
-fn main() {}
+//! What a retry costs, beside a hand-written loop and the peers. It needs Linux and valgrind.
+//!
+//! With no argument it runs `success`, `failure` and `build`.
+
+mod build_time;
+mod failure;
+mod measure;
+mod memory;
+mod method;
+mod success;
+mod work;
+
+use std::num::NonZeroU64;
+
+fn main() -> anyhow::Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let groups = [success::groups(), failure::groups()];
+    if let [mode, group, case, times] = &arguments[..]
+        && mode == measure::CHILD
+    {
+        let group = groups.iter().flatten().find(|candidate| candidate.name == *group);
+        let case =
+            group.and_then(|group| group.cases.iter().find(|candidate| candidate.name == case));
+        (case.expect("the parent names a case").run)(times.parse::<NonZeroU64>()?.get());
+        return Ok(());
+    }
+    let wants = |part: &str| arguments.is_empty() || arguments.iter().any(|wanted| wanted == part);
+    if wants("success") {
+        groups[0].iter().try_for_each(measure::report)?;
+    }
+    if wants("failure") {
+        groups[1].iter().try_for_each(measure::report)?;
+        memory::report();
+    }
+    if wants("build") {
+        build_time::report()?;
+    }
+    Ok(())
+}

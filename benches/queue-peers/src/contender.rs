@@ -1,0 +1,149 @@
+//! One drain, timed the same way for every queue.
+
+use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use sqlx::sqlite::SqliteSynchronous;
+use sqlx::{Connection, PgConnection, SqliteConnection};
+use tempfile::TempDir;
+
+pub const JOBS: usize = 10_000;
+
+/// Every no-op job adds one.
+pub static RAN: AtomicUsize = AtomicUsize::new(0);
+
+pub enum Database {
+    Sqlite,
+    Postgres(String),
+}
+
+impl Database {
+    /// The URL of an empty database, which lasts as long as the folder.
+    pub async fn fresh(&self) -> anyhow::Result<(String, TempDir)> {
+        let folder = tempfile::tempdir()?;
+        let Self::Postgres(server) = self else {
+            return Ok((format!("sqlite://{}/jobs.db?mode=rwc", folder.path().display()), folder));
+        };
+        let mut admin = PgConnection::connect(server).await?;
+        for statement in
+            ["DROP DATABASE IF EXISTS bench (FORCE)", "CREATE DATABASE bench", "CHECKPOINT"]
+        {
+            sqlx::raw_sql(statement).execute(&mut admin).await?;
+        }
+        Ok((format!("{}bench", server.trim_end_matches("postgres")), folder))
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Sqlite => "SQLite (WAL)",
+            Self::Postgres(_) => "PostgreSQL (fsync and synchronous_commit on)",
+        })
+    }
+}
+
+/// `prefetch` is how many jobs a peer fetches at once, where `None` is its concurrency. retro
+/// never takes more jobs than it has free slots, so it has no such setting.
+#[derive(Clone, Copy)]
+pub enum Contender {
+    Retro,
+    Apalis { synchronous: Option<SqliteSynchronous>, prefetch: Option<usize> },
+    Graphile { prefetch: Option<usize> },
+}
+
+impl Contender {
+    pub fn all(database: &Database) -> Vec<Self> {
+        let mut all = vec![Self::Retro];
+        for prefetch in [None, Some(500), Some(2_000)] {
+            all.extend(match database {
+                Database::Sqlite => [SqliteSynchronous::Full, SqliteSynchronous::Off]
+                    .map(|setting| Self::Apalis { synchronous: Some(setting), prefetch }),
+                Database::Postgres(_) => {
+                    [Self::Apalis { synchronous: None, prefetch }, Self::Graphile { prefetch }]
+                }
+            });
+        }
+        all
+    }
+
+    /// Each drain has a runtime of its own, so that nothing of it is left running in the next.
+    pub fn drain(self, database: &Database, concurrency: usize) -> anyhow::Result<Duration> {
+        tokio::runtime::Runtime::new()?.block_on(async {
+            let (url, _folder) = database.fresh().await?;
+            match self {
+                Self::Retro => crate::ours::drain(&url, concurrency).await,
+                Self::Apalis { synchronous, prefetch } => {
+                    crate::apalis::drain(
+                        &url,
+                        synchronous,
+                        concurrency,
+                        prefetch.unwrap_or(concurrency),
+                    )
+                    .await
+                }
+                Self::Graphile { prefetch } => {
+                    crate::graphile::drain(&url, concurrency, prefetch.unwrap_or(concurrency)).await
+                }
+            }
+        })
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, prefetch) = match self {
+            Self::Retro => return f.write_str("retro (on SQLite, synchronous=Full)"),
+            Self::Apalis { synchronous: Some(setting), prefetch } => {
+                (format!("apalis, synchronous={setting:?}"), prefetch)
+            }
+            Self::Apalis { prefetch, .. } => ("apalis".to_owned(), prefetch),
+            Self::Graphile { prefetch } => ("graphile_worker".to_owned(), prefetch),
+        };
+        write!(
+            f,
+            "{name}, fetching {}",
+            prefetch.map_or("its concurrency".to_owned(), |jobs| jobs.to_string())
+        )
+    }
+}
+
+/// The time from starting `worker` until every job has run and `unfinished` finds no row.
+pub async fn time<T>(
+    url: &str,
+    unfinished: &'static str,
+    worker: impl Future<Output = T> + Send + 'static,
+) -> anyhow::Result<Duration>
+where
+    T: Send + 'static,
+{
+    let (mut sqlite, mut postgres) = match url.starts_with("sqlite") {
+        true => (Some(SqliteConnection::connect(url).await?), None),
+        false => (None, Some(PgConnection::connect(url).await?)),
+    };
+    RAN.store(0, Relaxed);
+    let start = Instant::now();
+    let _worker = tokio::spawn(worker);
+    loop {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        anyhow::ensure!(
+            start.elapsed() < Duration::from_secs(120),
+            "stuck after {} jobs",
+            RAN.load(Relaxed)
+        );
+        let is_done = match (&mut sqlite, &mut postgres) {
+            _ if RAN.load(Relaxed) < JOBS => false,
+            (Some(connection), _) => {
+                sqlx::query(unfinished).fetch_optional(connection).await?.is_none()
+            }
+            (_, Some(connection)) => {
+                sqlx::query(unfinished).fetch_optional(connection).await?.is_none()
+            }
+            _ => unreachable!(),
+        };
+        if is_done {
+            return Ok(start.elapsed());
+        }
+    }
+}

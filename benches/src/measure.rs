@@ -1,0 +1,71 @@
+//! Instructions, time and allocations for one operation.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::Context;
+
+/// The argument with which this program runs one case under callgrind.
+pub const CHILD: &str = "repeat";
+
+pub struct Group {
+    pub name: String,
+    pub cases: Vec<Case>,
+}
+
+pub struct Case {
+    pub name: &'static str,
+    /// Does the operation this many times.
+    pub run: fn(u64),
+    pub repeats: u64,
+    pub future_size: Option<usize>,
+}
+
+pub fn report(group: &Group) -> anyhow::Result<()> {
+    println!("\n{:<34} instructions        ns  allocations  future bytes", group.name);
+    for case in &group.cases {
+        let once = |times| allocation_counter::measure(|| (case.run)(times)).count_total as f64;
+        // The first run may set up statics.
+        (case.run)(1);
+        let allocations = (once(200) - once(100)) / 100.0;
+        let size = case.future_size.map(|size| size.to_string()).unwrap_or_default();
+        println!(
+            "  {:<32} {:>12.0} {:>9.1} {allocations:>12.0} {size:>13}",
+            case.name,
+            instructions(group, case)?,
+            nanoseconds(case)
+        );
+    }
+    Ok(())
+}
+
+/// The difference of two runs, which cancels start-up and any warm-up in the case.
+fn instructions(group: &Group, case: &Case) -> anyhow::Result<f64> {
+    let total = |times: u64| -> anyhow::Result<f64> {
+        let output = Command::new("valgrind")
+            .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"])
+            .arg(std::env::current_exe()?)
+            .args([CHILD, &group.name, case.name, &times.to_string()])
+            .output()
+            .context("cannot run valgrind")?;
+        let log = String::from_utf8(output.stderr)?;
+        anyhow::ensure!(output.status.success(), "{log}");
+        let collected = log.split("Collected : ").nth(1).and_then(|rest| rest.lines().next());
+        Ok(collected.context("callgrind gave no total")?.parse()?)
+    };
+    let times = case.repeats.min(10_000);
+    Ok((total(2 * times)? - total(times)?) / times as f64)
+}
+
+/// Likewise a difference, of the best of five runs each.
+fn nanoseconds(case: &Case) -> f64 {
+    let best = |times| {
+        let time = |_| {
+            let start = Instant::now();
+            (case.run)(times);
+            start.elapsed().as_secs_f64()
+        };
+        (0..5).map(time).fold(f64::MAX, f64::min)
+    };
+    (best(2 * case.repeats) - best(case.repeats)) * 1e9 / case.repeats as f64
+}
