@@ -116,15 +116,38 @@ async fn a_silent_backlog_drains_within_the_free_slots(store: Store) {
 
 async fn several_workers_run_each_job_once(store: Store) {
     let mut workers = Vec::new();
-    for _ in 0..3 {
+    for slots in [1, 16, 256] {
         let (worker, log) = worker(&store.open().await);
-        workers.push((start(worker), log));
+        workers.push((start(worker.concurrency(slots)), log));
     }
     let queue = store.open().await;
     queue.enqueue_all(vec![job([]); 2_000]).await.unwrap();
     eventually("all succeed", async || count(&queue, JobState::Succeeded).await == 2_000).await;
     let ids: Vec<i64> = workers.iter().flat_map(|(_, log)| log.jobs()).collect();
     assert_eq!((ids.len(), ids.iter().collect::<HashSet<_>>().len()), (2_000, 2_000));
+}
+
+/// A batch this large is settled and claimed in two commits, of which one fails.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_claim_beside_refused_results_is_run_and_not_repeated() {
+    let store = Store::postgres();
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    queue.enqueue_all(vec![job([]); 500]).await.unwrap();
+    let fault = "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RAISE disk_full; END';
+        CREATE TRIGGER fault BEFORE UPDATE ON retro_jobs FOR EACH ROW
+            WHEN (NEW.state = 'succeeded') EXECUTE FUNCTION fail()";
+    sql.run(fault).await;
+    let (worker, log) = worker(&queue);
+    let _running = start(worker.concurrency(64));
+    eventually("two batches run", async || log.len() == 128).await;
+    sleep(millis(500)).await;
+    assert_eq!((log.len(), count(&queue, JobState::Running).await), (128, 128));
+
+    sql.run("DROP TRIGGER fault ON retro_jobs").await;
+    eventually("all succeed", async || count(&queue, JobState::Succeeded).await == 500).await;
+    assert_eq!(log.len(), 500);
 }
 
 async fn shutdown_finishes_what_it_can_and_releases_the_rest(store: Store) {

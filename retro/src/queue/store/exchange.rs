@@ -1,10 +1,12 @@
-//! A worker's main round trip: it hands in results and takes new jobs, for one flush to disk.
+//! A worker's main round trip: it hands in results and takes new jobs.
 
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Argument, Row, Session, json, millis};
+#[cfg(feature = "queue-postgres")]
+use super::{AsConnection, postgres::LARGE_BATCH};
 use crate::queue::JobId;
 
 /// What to claim.
@@ -14,6 +16,15 @@ pub struct Claim<'a> {
     pub most: usize,
     pub lease: Duration,
     pub isolated: bool,
+    /// Whether it may take effect although the settlements beside it fail.
+    #[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
+    pub is_independent: bool,
+}
+
+pub struct Exchanged {
+    pub claimed: Vec<Claimed>,
+    /// An error only beside an independent claim.
+    pub settled: sqlx::Result<()>,
 }
 
 /// A job as one delivery got it.
@@ -76,7 +87,7 @@ impl Session {
         &mut self,
         settlements: &[Settlement],
         claim: &Claim<'_>,
-    ) -> sqlx::Result<Vec<Claimed>> {
+    ) -> sqlx::Result<Exchanged> {
         let batch = json(settlements)?;
         let arguments: [Argument<'_>; 5] = [
             claim.tasks.into(),
@@ -86,20 +97,32 @@ impl Session {
             batch.as_str().into(),
         ];
         let (claim_arguments, settle_arguments) = arguments.split_at(4);
-        let rows = match self {
+        let (rows, settled) = match self {
+            #[cfg(feature = "queue-postgres")]
+            Self::Dedicated { main, spare: Some(spare) }
+                if claim.is_independent && settlements.len().min(claim.most) >= LARGE_BATCH =>
+            {
+                let (mut main, mut spare) = (main.as_connection(), spare.as_connection());
+                let (rows, settled) = tokio::join!(
+                    main.rows(|sql| &sql.claim, claim_arguments),
+                    spare.execute(|sql| &sql.settle, settle_arguments),
+                );
+                (rows?, settled.map(drop))
+            }
             // With no open transaction, a worker that is paused holds no locks.
             #[cfg(feature = "queue-postgres")]
-            Self::Dedicated(_) => {
-                self.connection().rows(|sql| &sql.settle_and_claim, &arguments).await?
+            Self::Dedicated { .. } => {
+                (self.connection().rows(|sql| &sql.settle_and_claim, &arguments).await?, Ok(()))
             }
             _ => {
                 let mut transaction = self.begin().await?;
                 transaction.connection().execute(|sql| &sql.settle, settle_arguments).await?;
                 let rows = transaction.connection().rows(|sql| &sql.claim, claim_arguments).await?;
                 transaction.commit().await?;
-                rows
+                (rows, Ok(()))
             }
         };
-        rows.iter().map(Claimed::read).collect()
+        let claimed = rows.iter().map(Claimed::read).collect::<sqlx::Result<_>>()?;
+        Ok(Exchanged { claimed, settled })
     }
 }

@@ -30,7 +30,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 pub(super) use connection::{Argument, AsConnection, Connection, Row};
-pub(super) use exchange::{Claim, Claimed, Settlement};
+pub(super) use exchange::{Claim, Claimed, Exchanged, Settlement};
 pub(super) use session::Session;
 use statements::Statement;
 
@@ -107,12 +107,13 @@ impl Store {
     }
 
     /// A session for a worker's statements, which it may keep if [`Session::is_dedicated`].
-    pub(super) async fn acquire_for_worker(&self) -> sqlx::Result<Session> {
+    #[cfg_attr(not(feature = "queue-postgres"), expect(unused_variables))]
+    pub(super) async fn acquire_for_worker(&self, slots: usize) -> sqlx::Result<Session> {
         match &self.pool {
             #[cfg(feature = "queue-sqlite")]
             Pool::Sqlite(_) => self.acquire().await,
             #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(pool) => postgres::dedicate(pool).await,
+            Pool::Postgres(pool) => postgres::dedicate(pool, slots).await,
         }
     }
 

@@ -14,6 +14,10 @@ use crate::queue::Error;
 const CHANNEL: &str = "retro_jobs";
 const TASKS: &str = "json_array_elements_text($1::json) AS tasks";
 
+/// From this size a batch costs the server more than a flush does, so it pays to settle and claim
+/// on two of its cores, in two commits.
+pub const LARGE_BATCH: usize = 64;
+
 /// A pool retries a refused connection for this long, during which a worker cannot shut down.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -79,12 +83,17 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
     Ok(store)
 }
 
-/// Takes a connection out of the pool for good, so that its settings reach nobody else, and jobs
+/// Takes connections out of the pool for good, so that their settings reach nobody else, and jobs
 /// that exhaust the pool cannot stop their own leases being renewed.
-pub async fn dedicate(pool: &PgPool) -> sqlx::Result<Session> {
-    let mut session = Session::Dedicated(pool.acquire().await?.detach());
-    session.connection().script(WORKER_SETTINGS).await?;
-    Ok(session)
+pub async fn dedicate(pool: &PgPool, slots: usize) -> sqlx::Result<Session> {
+    let detach = || async {
+        let mut connection = pool.acquire().await?.detach();
+        connection.as_connection().script(WORKER_SETTINGS).await?;
+        Ok::<_, sqlx::Error>(connection)
+    };
+    let main = detach().await?;
+    let spare = if slots >= LARGE_BATCH { Some(detach().await?) } else { None };
+    Ok(Session::Dedicated { main, spare })
 }
 
 #[crate::retro(on = _ => exponential(2, 100ms).cap(2s).equal_jitter())]

@@ -9,9 +9,9 @@ pub enum Session {
     Sqlite(sqlx::pool::PoolConnection<sqlx::Sqlite>),
     #[cfg(feature = "queue-postgres")]
     Postgres(sqlx::pool::PoolConnection<sqlx::Postgres>),
-    /// A worker's own, outside the pool.
+    /// A worker's own, outside the pool. One with many slots has a spare.
     #[cfg(feature = "queue-postgres")]
-    Dedicated(sqlx::PgConnection),
+    Dedicated { main: sqlx::PgConnection, spare: Option<sqlx::PgConnection> },
 }
 
 impl Session {
@@ -22,13 +22,19 @@ impl Session {
             #[cfg(feature = "queue-postgres")]
             Self::Postgres(connection) => connection.as_connection(),
             #[cfg(feature = "queue-postgres")]
-            Self::Dedicated(connection) => connection.as_connection(),
+            Self::Dedicated { main, spare } => {
+                // They take turns, so that neither idles until a firewall forgets it.
+                if let Some(spare) = spare {
+                    std::mem::swap(main, spare);
+                }
+                main.as_connection()
+            }
         }
     }
 
     pub fn is_dedicated(&self) -> bool {
         #[cfg(feature = "queue-postgres")]
-        return matches!(self, Self::Dedicated(_));
+        return matches!(self, Self::Dedicated { .. });
         #[cfg(not(feature = "queue-postgres"))]
         return false;
     }

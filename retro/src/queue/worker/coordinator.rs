@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use super::Worker;
 use super::slots::{Lease, Slots};
 use crate::CancellationToken;
-use crate::queue::store::{Claim, Connection, Session, json, millis};
+use crate::queue::store::{Claim, Connection, Exchanged, Session, json, millis};
 use crate::queue::{DeadReason, Error, Handler};
 
 /// Heartbeats are no further apart than this, which is how soon a cancelled job is dropped.
@@ -109,7 +109,7 @@ impl<'a> Coordinator<'a> {
 
     /// `None` if there is nothing left to do, which a database that is down must not delay.
     async fn session(&mut self) -> sqlx::Result<Option<Session>> {
-        let acquire = self.worker.queue.store.acquire_for_worker();
+        let acquire = self.worker.queue.store.acquire_for_worker(self.worker.concurrency);
         match self.session.take() {
             Some(session) => Ok(Some(session)),
             None if self.slots.held() == 0 => {
@@ -140,13 +140,14 @@ impl<'a> Coordinator<'a> {
         }
         let isolated = self.backlog == Backlog::Isolated;
         self.wake.mark_unchanged();
-        let jobs = session
-            .exchange(
-                batch,
-                &Claim { tasks: &self.tasks, most, lease: self.worker.lease, isolated },
-            )
-            .await?;
-        self.slots.forget(recorded);
+        // Results that keep failing to be recorded must not let claims pile up behind them.
+        let is_independent = self.slots.held() <= self.worker.concurrency;
+        let lease = self.worker.lease;
+        let claim = Claim { tasks: &self.tasks, most, lease, isolated, is_independent };
+        let Exchanged { claimed: jobs, settled } = session.exchange(batch, &claim).await?;
+        if settled.is_ok() {
+            self.slots.forget(recorded);
+        }
         let claimed = jobs.len();
         if most > 0 {
             self.is_running_alone = isolated && claimed > 0;
@@ -157,7 +158,7 @@ impl<'a> Coordinator<'a> {
             }
         }
         jobs.into_iter().for_each(|job| self.slots.start(job));
-        Ok(recorded == 0 && claimed == 0)
+        settled.map(|()| recorded == 0 && claimed == 0)
     }
 
     async fn heartbeat(&mut self, connection: &mut Connection<'_>) -> sqlx::Result<()> {
