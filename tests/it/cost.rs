@@ -20,7 +20,7 @@ type Outcome = Result<u64, Fault>;
 static BUDGET: Budget = Budget::new(10, 0.1);
 
 async fn fetch(id: u64) -> Outcome {
-    black_box(Ok(id))
+    if black_box(false) { Err(Fault::Busy) } else { Ok(id) }
 }
 
 #[retro(on = Fault::Busy => exponential(2, 10ms).cap(1s).max_retries(3))]

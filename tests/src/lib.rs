@@ -1,5 +1,7 @@
 //! What the tests share: scripted errors, and real servers on loopback.
 
+#[cfg(doctest)]
+mod manual;
 pub mod postgres;
 pub mod script;
 pub mod store;

@@ -38,7 +38,7 @@ impl Database {
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Sqlite => "SQLite (WAL)",
+            Self::Sqlite => "SQLite (WAL; retro has synchronous=Full)",
             Self::Postgres(_) => "PostgreSQL (fsync and synchronous_commit on)",
         })
     }
@@ -94,7 +94,7 @@ impl Contender {
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, prefetch) = match self {
-            Self::Retro => return f.write_str("retro (on SQLite, synchronous=Full)"),
+            Self::Retro => return f.write_str("retro, at its defaults"),
             Self::Apalis { synchronous: Some(setting), prefetch } => {
                 (format!("apalis, synchronous={setting:?}"), prefetch)
             }

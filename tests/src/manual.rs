@@ -1,0 +1,19 @@
+//! Makes each Rust example in the README and the manual a doctest.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    clients: "docs/clients.md",
+    coming_from: "docs/coming-from.md",
+    matching: "docs/matching.md",
+    rules: "docs/rules.md",
+    tasks: "docs/tasks.md",
+    testing: "docs/testing.md",
+    when_not_to_retry: "docs/when-not-to-retry.md",
+}
