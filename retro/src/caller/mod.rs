@@ -72,7 +72,7 @@ impl<E> Caller<E> {
             Walk::new(Some(error.root())).any(|link| downcast(link) == Some(&expected))
         });
         self.rule(Rule::When { label: "on_error", matches, strategy })
-            .edit(|policy| policy.describe = |error| Some(error.root()))
+            .edit(|policy| policy.describe = |error| Some(error))
     }
 
     /// Retries the errors for which `choose` gives a strategy, which may carry the error's hint.

@@ -1,6 +1,7 @@
 //! Where a walk starts. anyhow, eyre and `Box<dyn Error>` hold an error without being one.
 
 use std::error::Error;
+use std::fmt::Display;
 
 use super::Link;
 
@@ -9,7 +10,7 @@ use super::Link;
     message = "retro cannot look inside `{Self}`",
     note = "it must implement `std::error::Error`, or be anyhow's, eyre's or a `Box<dyn Error>`"
 )]
-pub trait Root<Kind> {
+pub trait Root<Kind>: Display {
     #[doc(hidden)]
     fn root(&self) -> Link<'_>;
 }
@@ -23,7 +24,7 @@ impl<E: Error + 'static> Root<IsError> for E {
     }
 }
 
-impl<E: AsRef<dyn Error>> Root<HoldsError> for E {
+impl<E: AsRef<dyn Error> + Display> Root<HoldsError> for E {
     fn root(&self) -> Link<'_> {
         self.as_ref()
     }
@@ -38,7 +39,7 @@ impl<D: DynError + Send + ?Sized> Root<BoxesError> for Box<D> {
 }
 
 /// `dyn Error`, with or without `Send` and `Sync`.
-pub trait DynError {
+pub trait DynError: Display {
     fn link(&self) -> Link<'_>;
 }
 
