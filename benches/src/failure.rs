@@ -99,7 +99,7 @@ pub fn groups() -> Vec<Group> {
         case("a call's first, with its success", 500_000, |times| {
             (0..times).for_each(|_| fail(1, three_rules))
         }),
-        case("after a million", 500_000, |times| fail(1_000_000 + times, three_rules)),
+        case("after a million", 2_000_000, |times| fail(1_000_000 + times, three_rules)),
         case("the first, with 30 rules", 100_000, |times| {
             (0..times).for_each(|_| fail(1, thirty_rules))
         }),

@@ -57,15 +57,18 @@ fn instructions(group: &Group, case: &Case) -> anyhow::Result<f64> {
     Ok((total(2 * times)? - total(times)?) / times as f64)
 }
 
-/// Likewise a difference, of the best of five runs each.
+/// Likewise a difference, of the best of nine runs each. They take turns, since a slow spell of
+/// the machine that fell on only one side would go whole into the difference.
 fn nanoseconds(case: &Case) -> f64 {
-    let best = |times| {
-        let time = |_| {
-            let start = Instant::now();
-            (case.run)(times);
-            start.elapsed().as_secs_f64()
-        };
-        (0..5).map(time).fold(f64::MAX, f64::min)
+    let seconds = |times| {
+        let start = Instant::now();
+        (case.run)(times);
+        start.elapsed().as_secs_f64()
     };
-    (best(2 * case.repeats) - best(case.repeats)) * 1e9 / case.repeats as f64
+    let (mut short, mut long) = (f64::MAX, f64::MAX);
+    for _ in 0..9 {
+        short = short.min(seconds(case.repeats));
+        long = long.min(seconds(2 * case.repeats));
+    }
+    (long - short) * 1e9 / case.repeats as f64
 }

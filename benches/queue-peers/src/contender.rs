@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use sqlx::sqlite::SqliteSynchronous;
-use sqlx::{Connection, PgConnection, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
 
 pub const JOBS: usize = 10_000;
@@ -20,18 +20,20 @@ pub enum Database {
 
 impl Database {
     /// The URL of an empty database, which lasts as long as the folder.
-    pub async fn fresh(&self) -> anyhow::Result<(String, TempDir)> {
+    pub async fn fresh(&self, name: &'static str) -> anyhow::Result<(String, TempDir)> {
         let folder = tempfile::tempdir()?;
         let Self::Postgres(server) = self else {
             return Ok((format!("sqlite://{}/jobs.db?mode=rwc", folder.path().display()), folder));
         };
         let mut admin = PgConnection::connect(server).await?;
-        for statement in
-            ["DROP DATABASE IF EXISTS bench (FORCE)", "CREATE DATABASE bench", "CHECKPOINT"]
-        {
-            sqlx::raw_sql(statement).execute(&mut admin).await?;
+        for statement in [
+            format!("DROP DATABASE IF EXISTS {name} (FORCE)"),
+            format!("CREATE DATABASE {name}"),
+            "CHECKPOINT".to_owned(),
+        ] {
+            sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut admin).await?;
         }
-        Ok((format!("{}bench", server.trim_end_matches("postgres")), folder))
+        Ok((format!("{}{name}", server.trim_end_matches("postgres")), folder))
     }
 }
 
@@ -71,7 +73,7 @@ impl Contender {
     /// Each drain has a runtime of its own, so that nothing of it is left running in the next.
     pub fn drain(self, database: &Database, concurrency: usize) -> anyhow::Result<Duration> {
         tokio::runtime::Runtime::new()?.block_on(async {
-            let (url, _folder) = database.fresh().await?;
+            let (url, _folder) = database.fresh("drain").await?;
             match self {
                 Self::Retro => crate::ours::drain(&url, concurrency).await,
                 Self::Apalis { synchronous, prefetch } => {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use retro::CancellationToken;
 use retro::queue::{Queue, Worker};
+use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::contender::{Database, JOBS, RAN, time};
@@ -39,29 +40,49 @@ pub fn report_drain(url: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A queue that holds jobs for later, and what its drains measured.
+struct Backlog {
+    waiting: usize,
+    url: String,
+    _folder: TempDir,
+    times: Vec<Duration>,
+    peak_kilobytes: u64,
+}
+
+impl Backlog {
+    async fn fill(database: &Database, name: &'static str, waiting: usize) -> anyhow::Result<Self> {
+        let (url, _folder) = database.fresh(name).await?;
+        let queue = Queue::open(&url).await?;
+        let later =
+            |number| nothing::job(number).delay(Duration::from_secs(3_600 + number as u64 % 3_600));
+        queue.enqueue_all((0..waiting).map(later)).await?;
+        queue.close().await;
+        Ok(Self { waiting, url, _folder, times: Vec::new(), peak_kilobytes: 0 })
+    }
+
+    fn drain(&mut self) -> anyhow::Result<()> {
+        let output = Command::new(std::env::current_exe()?).args(["worker", &self.url]).output()?;
+        let report = String::from_utf8(output.stdout)?;
+        let (micros, kilobytes) = report.trim().split_once(' ').context("the worker failed")?;
+        self.times.push(Duration::from_micros(micros.parse()?));
+        self.peak_kilobytes = self.peak_kilobytes.max(kilobytes.parse()?);
+        Ok(())
+    }
+}
+
 pub fn backlog(database: &Database) -> anyhow::Result<()> {
     println!("\n{database}: jobs/s at concurrency 256, median of {RUNS}, and peak memory");
     let runtime = Runtime::new()?;
-    for waiting in [0, 1_000_000] {
-        let (url, _folder) = runtime.block_on(async {
-            let (url, folder) = database.fresh().await?;
-            let queue = Queue::open(&url).await?;
-            let later = |number| {
-                nothing::job(number).delay(Duration::from_secs(3_600 + number as u64 % 3_600))
-            };
-            queue.enqueue_all((0..waiting).map(later)).await?;
-            queue.close().await;
-            anyhow::Ok((url, folder))
-        })?;
-        let (mut times, mut peak) = (Vec::new(), 0);
-        for _ in 0..RUNS {
-            let output = Command::new(std::env::current_exe()?).args(["worker", &url]).output()?;
-            let report = String::from_utf8(output.stdout)?;
-            let (micros, kilobytes) = report.trim().split_once(' ').context("the worker failed")?;
-            times.push(Duration::from_micros(micros.parse()?));
-            peak = kilobytes.parse::<u64>()?.max(peak);
-        }
-        println!("{waiting:>9} waiting {:>8.0} {:>6.1} MB", rate(times), peak as f64 * 1.024e-3);
+    let mut backlogs = [
+        runtime.block_on(Backlog::fill(database, "empty", 0))?,
+        runtime.block_on(Backlog::fill(database, "backlog", 1_000_000))?,
+    ];
+    for _ in 0..RUNS {
+        backlogs.iter_mut().try_for_each(Backlog::drain)?;
+    }
+    for Backlog { waiting, times, peak_kilobytes, .. } in backlogs {
+        let megabytes = peak_kilobytes as f64 * 1.024e-3;
+        println!("{waiting:>9} waiting {:>8.0} {megabytes:>6.1} MB", rate(times));
     }
     Ok(())
 }
@@ -79,7 +100,7 @@ async fn late(#[state] failed_at: &Mutex<Option<Instant>>) -> Result<Duration, &
 
 pub fn latency(database: &Database) -> anyhow::Result<()> {
     Runtime::new()?.block_on(async {
-        let (url, _folder) = database.fresh().await?;
+        let (url, _folder) = database.fresh("latency").await?;
         let queue = Queue::open(&url).await?;
         tokio::spawn(
             Worker::new(&queue)
