@@ -78,6 +78,18 @@ fn a_name_in_capitals_is_a_constant_or_a_unit_variant() {
 }
 
 #[test]
+#[expect(non_upper_case_globals)]
+fn a_reference_names_a_constant_that_is_not_in_capitals() {
+    #[derive(PartialEq)]
+    struct Limits(u8);
+    impl Limits {
+        const Default: Self = Self(1);
+    }
+    assert!(retries!(Limits, Limits(1), &Limits::Default));
+    assert!(!retries!(Limits, Limits(2), &Limits::Default));
+}
+
+#[test]
 fn an_error_need_implement_nothing() {
     enum Bare {
         Shared(Rc<u8>),
