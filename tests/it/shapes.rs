@@ -110,8 +110,8 @@ macro_rules! shapes {
                     script.attempt().map(|count| (0..count, 1))
                 }
                 #[retro(on = _ => constant(1ms))]
-                $($async)? fn any_error<E>(mut attempt: impl FnMut()
-                    -> Result<usize, E>) -> Result<usize, E> {
+                $($async)? fn any_error<E>(mut attempt: impl FnMut() -> Result<usize, E>)
+                    -> Result<usize, E> {
                     attempt()
                 }
                 run(async {

@@ -22,7 +22,7 @@ impl RetryLoop<'_> {
 
     /// One attempt: a closure's result, or a future. Neither is `move`, so the parameters stay the
     /// same variables, and in both `return` and `?` end only the attempt.
-    pub(super) fn body(&self) -> TokenStream {
+    fn body(&self) -> TokenStream {
         let (private, result) = (&self.paths.private, &self.output.result);
         let mut body = Group::new(Delimiter::Brace, self.site.attempt.stream());
         let span = generated_at(self.site.attempt.span());
@@ -35,13 +35,18 @@ impl RetryLoop<'_> {
         }
     }
 
+    /// One attempt, run to its end.
+    pub(super) fn finished_body(&self) -> TokenStream {
+        let body = self.body();
+        if self.site.is_async { generate!(#body.await) } else { body }
+    }
+
     /// One attempt's result. Under a timeout it also sets `timed_out`.
     pub(super) fn run(&self) -> TokenStream {
-        let (private, body) = (&self.paths.private, self.body());
         let Some(limit) = &self.policy.timeout else {
-            let awaited = self.site.is_async.then(|| generate!(.await));
-            return self.split(generate!(#body #awaited));
+            return self.split(self.finished_body());
         };
+        let (private, body) = (&self.paths.private, self.body());
         let limit = strategy::time_limit(Some(limit), self.paths);
         let error = (self.policy.timeout_error.clone())
             .unwrap_or_else(|| self.converted("timeout", generate!(FromTimedOut::timed_out)));

@@ -12,11 +12,10 @@ use crate::tokens::generated_at;
 impl RetryLoop<'_> {
     pub(super) fn plain_turn(&self) -> TokenStream {
         let private = &self.paths.private;
-        let (body, decide) = (self.body(), self.decide_error());
-        let awaited = self.site.is_async.then(|| generate!(.await));
+        let (body, decide) = (self.finished_body(), self.decide_error());
         let fallible = self.fallible();
         quote_spanned! {generated_at(self.output.span)=>
-            match #fallible::step(#body #awaited, &mut ledger, |error, ledger| #decide) {
+            match #fallible::step(#body, &mut ledger, |error, ledger| #decide) {
                 #private::Break(result) => return result,
                 #private::Continue(wait) => wait,
             }
