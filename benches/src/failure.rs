@@ -10,9 +10,7 @@ use tokio_retry::RetryIf;
 use tokio_retry::strategy::FixedInterval;
 
 use crate::measure::{Case, Group};
-use crate::work::{FAILURES, Fault, fetch, is_busy, query, runtime};
-
-type Outcome = Result<u64, Fault>;
+use crate::work::{FAILURES, Fault, Outcome, fetch, is_busy, query, runtime};
 
 async fn bare() -> Outcome {
     Ok(fetch::<Fault>(0).await? + 1)

@@ -14,8 +14,6 @@ use tokio_retry::strategy::FixedInterval;
 
 use crate::work::*;
 
-type Outcome = Result<u64, Fault>;
-
 const TASKS: u64 = 100_000;
 /// No wait ends before the last one has begun.
 const WAIT: Duration = Duration::from_secs(3600);

@@ -6,8 +6,6 @@ use crate::measure::Group;
 use crate::success::{case, pair};
 use crate::work::*;
 
-type Outcome = Result<u64, Fault>;
-
 struct Repo {
     queries: u64,
 }

@@ -39,7 +39,7 @@ macro_rules! shape {
             use crate::measure::Group;
             use crate::work::*;
 
-            type Outcome = Result<u64, $error>;
+            type Outcome = crate::work::Outcome<$error>;
             const DEADLINE: Option<Duration> = $deadline;
             const RULE: fn(&$error) -> Option<usize> = $rule;
             static CALLER: LazyLock<retro::Caller<$error>> =

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+pub type Outcome<E = Fault> = Result<u64, E>;
+
 /// How many queries fail before one succeeds.
 pub static FAILURES: AtomicU64 = AtomicU64::new(0);
 
@@ -72,9 +74,9 @@ pub fn is_busy(error: &Fault) -> bool {
     matches!(error, Fault::Busy)
 }
 
-pub const FIRST: Duration = Duration::from_millis(10);
-pub const CAP: Duration = Duration::from_secs(1);
-pub const RETRIES: u32 = 3;
+const FIRST: Duration = Duration::from_millis(10);
+const CAP: Duration = Duration::from_secs(1);
+const RETRIES: u32 = 3;
 
 /// The wait of a hand-written `exponential(2, 10ms).cap(1s).max_retries(3)`.
 pub fn next_wait(retries: &mut u32) -> Option<Duration> {

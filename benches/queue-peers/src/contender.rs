@@ -111,6 +111,30 @@ impl fmt::Display for Contender {
     }
 }
 
+/// A connection that goes around the queue, to see how far it is.
+enum Observer {
+    Sqlite(SqliteConnection),
+    Postgres(PgConnection),
+}
+
+impl Observer {
+    async fn connect(url: &str) -> sqlx::Result<Self> {
+        Ok(match url.starts_with("sqlite") {
+            true => Self::Sqlite(SqliteConnection::connect(url).await?),
+            false => Self::Postgres(PgConnection::connect(url).await?),
+        })
+    }
+
+    async fn finds(&mut self, query: &'static str) -> sqlx::Result<bool> {
+        Ok(match self {
+            Self::Sqlite(sqlite) => sqlx::query(query).fetch_optional(sqlite).await?.is_some(),
+            Self::Postgres(postgres) => {
+                sqlx::query(query).fetch_optional(postgres).await?.is_some()
+            }
+        })
+    }
+}
+
 /// The time from starting `worker` until every job has run and `unfinished` finds no row.
 pub async fn time<T>(
     url: &str,
@@ -120,10 +144,7 @@ pub async fn time<T>(
 where
     T: Send + 'static,
 {
-    let (mut sqlite, mut postgres) = match url.starts_with("sqlite") {
-        true => (Some(SqliteConnection::connect(url).await?), None),
-        false => (None, Some(PgConnection::connect(url).await?)),
-    };
+    let mut observer = Observer::connect(url).await?;
     RAN.store(0, Relaxed);
     let start = Instant::now();
     let _worker = tokio::spawn(worker);
@@ -134,17 +155,7 @@ where
             "stuck after {} jobs",
             RAN.load(Relaxed)
         );
-        let is_done = match (&mut sqlite, &mut postgres) {
-            _ if RAN.load(Relaxed) < JOBS => false,
-            (Some(connection), _) => {
-                sqlx::query(unfinished).fetch_optional(connection).await?.is_none()
-            }
-            (_, Some(connection)) => {
-                sqlx::query(unfinished).fetch_optional(connection).await?.is_none()
-            }
-            _ => unreachable!(),
-        };
-        if is_done {
+        if RAN.load(Relaxed) >= JOBS && !observer.finds(unfinished).await? {
             return Ok(start.elapsed());
         }
     }

@@ -17,9 +17,9 @@ use contender::{Contender, Database, JOBS};
 const RUNS: usize = 7;
 const CONCURRENCIES: [usize; 3] = [16, 256, 1024];
 
-fn median<T: PartialOrd + Copy>(mut values: Vec<T>) -> T {
-    values.sort_by(|a, b| a.partial_cmp(b).unwrap());
-    values[values.len() / 2]
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
 }
 
 fn rate(times: Vec<Duration>) -> f64 {
