@@ -8,6 +8,7 @@ mod chains;
 mod clients;
 mod compile_errors;
 mod cost;
+mod drivers;
 mod hooks;
 mod matchers;
 mod queue;

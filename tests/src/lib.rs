@@ -1,5 +1,6 @@
 //! What the tests share: scripted errors, and real servers on loopback.
 
+pub mod events;
 #[cfg(doctest)]
 mod manual;
 pub mod postgres;

@@ -1,0 +1,177 @@
+//! One policy means the same everywhere: seeded plans go through every driver, and each must do
+//! what a model predicts.
+
+mod model;
+mod plan;
+mod stage;
+mod ways;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus as Rng;
+use retro::queue::{self, Queue, Worker};
+use retro_tests::events::Events;
+use retro_tests::store::start;
+
+use self::model::{Ending, Trace, predict};
+use self::plan::Plan;
+use self::stage::Stage;
+
+fn plans(count: usize) -> impl Iterator<Item = Plan> {
+    let mut rng = Rng::seed_from_u64(11);
+    (0..count).map(move |_| Plan::random(&mut rng))
+}
+
+fn expected(plan: &Plan) -> Trace {
+    let mut trace = predict(plan);
+    trace.events.retain(|_| cfg!(feature = "tracing"));
+    trace
+}
+
+fn lines(events: &Events) -> Vec<String> {
+    events.take(&["message", "attempt", "wait", "reason"])
+}
+
+/// Plays every plan, less what `fit` takes out because this driver has no such option.
+async fn compare(
+    driver: &str,
+    fit: impl Fn(Plan) -> Plan,
+    run: impl AsyncFn(&Arc<Stage>, &mut Option<Ending>) -> Ending,
+) {
+    let events = Events::record();
+    for plan in plans(600).map(fit) {
+        let (stage, mut kept) = (Stage::new(plan.clone()), None);
+        #[cfg(feature = "test-util")]
+        stage::virtual_time::start();
+        let ending = run(&stage, &mut kept).await;
+        let seen = lines(&events);
+        let trace = Trace { events: seen, ..stage.finish(kept.unwrap_or(ending)) };
+        events.take(&[]);
+        #[cfg(feature = "test-util")]
+        let trace = {
+            let mut waits = stage::virtual_time::stop();
+            waits.truncate(trace.attempts.saturating_sub(1) as usize);
+            if driver.starts_with("blocking") { Trace { waits, ..trace } } else { trace }
+        };
+        assert_eq!(trace, expected(&plan), "{driver}: {plan:#?}");
+    }
+}
+
+/// For a function whose `on_give_up` has kept any ending but a success.
+fn unless_kept(result: Result<u8, retro_tests::script::DbError>) -> Ending {
+    Ok(result.unwrap_or(u8::MAX))
+}
+
+fn storable(plan: Plan) -> Plan {
+    Plan { timeout: None, has_ok_rule: false, ..plan }
+}
+
+fn only_rules_and_limits(plan: Plan) -> Plan {
+    let hook_takes = Duration::ZERO;
+    Plan { timeout: None, has_ok_rule: false, cancel: None, tokens: None, hook_takes, ..plan }
+}
+
+#[test]
+fn the_plans_reach_every_ending() {
+    let reason = |plan| predict(&plan).ending.unwrap().err().map(|failure| failure.0);
+    assert_eq!(plans(600).map(reason).collect::<HashSet<_>>().len(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn async_drivers_agree() {
+    compare(
+        "inline",
+        |plan| plan,
+        async |stage, kept| unless_kept(ways::inline(stage, kept).await),
+    )
+    .await;
+    for build in [ways::written, ways::built] {
+        compare("caller =", storable, async |stage, kept| {
+            unless_kept(ways::stored(&build(stage), stage, kept).await)
+        })
+        .await;
+        compare("cancel_on", storable, async |stage, _| {
+            let caller = build(stage);
+            let call = caller.cancel_on(&stage.token).call_async(|| stage.attempt());
+            call.await.or_else(ways::ending)
+        })
+        .await;
+        let uncancelled = |plan| Plan { cancel: None, ..storable(plan) };
+        compare("call_async", uncancelled, async |stage, _| {
+            build(stage).call_async(|| stage.attempt()).await.or_else(ways::ending)
+        })
+        .await;
+        let stepped = |plan| Plan { timeout: None, has_ok_rule: false, cancel: None, ..plan };
+        compare("Retries", stepped, async |stage, _| ways::stepped(&build(stage), stage).await)
+            .await;
+    }
+}
+
+#[cfg(feature = "test-util")]
+#[tokio::test(start_paused = true)]
+async fn blocking_drivers_agree() {
+    let blocking = |plan| Plan { timeout: None, ..plan };
+    compare("blocking inline", blocking, async |stage, kept| {
+        unless_kept(ways::blocking_inline(stage, kept))
+    })
+    .await;
+    for build in [ways::written, ways::built] {
+        compare("blocking caller =", storable, async |stage, kept| {
+            unless_kept(ways::blocking_stored(&build(stage), stage, kept))
+        })
+        .await;
+        compare("blocking cancel_on", storable, async |stage, _| {
+            let caller = build(stage);
+            caller.cancel_on(&stage.token).call(|| stage.blocking_attempt()).or_else(ways::ending)
+        })
+        .await;
+        let uncancelled = |plan| Plan { cancel: None, ..storable(plan) };
+        compare("blocking call", uncancelled, async |stage, _| {
+            build(stage).call(|| stage.blocking_attempt()).or_else(ways::ending)
+        })
+        .await;
+    }
+}
+
+/// With no hook, it shows its reasons only in its events.
+#[tokio::test(start_paused = true)]
+async fn a_function_with_only_rules_and_limits_agrees() {
+    let events = Events::record();
+    for plan in plans(600).map(only_rules_and_limits) {
+        let (stage, expected) = (Stage::new(plan.clone()), expected(&plan));
+        let result = ways::rules_and_limits(&stage).await.map_err(Some);
+        assert_eq!(lines(&events), expected.events, "{plan:#?}");
+        assert_eq!(result, expected.ending.unwrap().map_err(|failure| failure.2));
+        assert_eq!(stage.finish(Ok(0)).waits, expected.waits);
+        events.take(&[]);
+    }
+}
+
+/// A job's time is the database's, so its waits are compared through its events.
+#[tokio::test]
+async fn a_task_agrees() {
+    let (queue, events) = (Queue::open("sqlite::memory:").await.unwrap(), Events::record());
+    for plan in plans(100).map(only_rules_and_limits) {
+        let plan = Plan { max_duration: None, ..plan };
+        let mut expected = expected(&plan);
+        let handler = ways::task::handler(Stage::new(plan.clone()));
+        let job = queue.enqueue(ways::task::job(plan.max_retries)).await.unwrap();
+        let running = start(Worker::new(&queue).register(handler));
+        let ending = match job.wait().await {
+            Err(queue::Error::Failed(dead)) => Err(format!("{:?}", dead.reason().unwrap())),
+            output => Ok(output.unwrap()),
+        };
+        running.stop().await.unwrap();
+        assert_eq!(ending, expected.ending.unwrap().map_err(|failure| format!("{:?}", failure.0)));
+        assert_eq!(queue.inspect(job.id()).await.unwrap().attempts(), expected.attempts);
+        if let Err(reason) = ending {
+            expected
+                .events
+                .extend(cfg!(feature = "tracing").then(|| format!("dead letter {reason}")));
+        }
+        assert_eq!(lines(&events), expected.events, "{plan:#?}");
+    }
+}

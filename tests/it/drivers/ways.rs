@@ -1,0 +1,154 @@
+//! The one policy, written in each way that retro offers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use retro::{Caller, constant, custom, exponential, linear, retro};
+use retro_tests::script::DbError::{self, *};
+use retro_tests::script::millis;
+
+use super::model::Ending;
+use super::plan::NOT_YET;
+use super::stage::Stage;
+
+/// Hands the error rules to an attribute, or to `caller!`.
+macro_rules! with_rules {
+    (#[$name:path[$($options:tt)*]] $item:item) => {
+        with_rules!(@then attribute, { $name, $item }, $($options)*);
+    };
+    (caller!($($options:tt)*)) => { with_rules!(@then caller, {}, $($options)*) };
+    (@then $way:ident, $target:tt, $($options:tt)*) => {
+        with_rules! { @$way $target
+            on = Corrupt => stop,
+            on = ErrNoRows => constant(3ms).max_retries(2),
+            on = BadConn => exponential(2, 1ms).cap(5ms).max_retries(8),
+            on = Busy { wait } => custom(|| [1ms, 2ms, 4ms]).after(*wait).max_after(9ms),
+            on = retro::TimedOut => linear(1ms).max_retries(2),
+            $($options)*
+        }
+    };
+    (@attribute { $name:path, $item:item } $($policy:tt)*) => { #[$name($($policy)*)] $item };
+    (@caller {} $($policy:tt)*) => { retro::caller!(error = DbError, $($policy)*) };
+}
+
+pub fn ending(failure: retro::Error<DbError>) -> Ending {
+    Err((failure.reason(), failure.attempts(), failure.into_last()))
+}
+
+fn keep(failure: retro::Error<DbError>, kept: &mut Option<Ending>) -> Result<u8, DbError> {
+    *kept = Some(ending(failure));
+    Err(Corrupt)
+}
+
+with_rules! {
+    #[retro[
+        on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+        max_retries = stage.plan.max_retries,
+        max_duration = stage.plan.max_duration,
+        timeout = stage.plan.timeout,
+        budget = stage.budget,
+        cancel = stage.token,
+        on_retry = async |retry| stage.hook(retry),
+        on_give_up = |failure| keep(failure, kept),
+    ]]
+    pub async fn inline(stage: &Stage, kept: &mut Option<Ending>) -> Result<u8, DbError> {
+        stage.attempt().await
+    }
+}
+
+#[cfg(feature = "test-util")]
+with_rules! {
+    #[retro[
+        on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+        max_retries = stage.plan.max_retries,
+        max_duration = stage.plan.max_duration,
+        budget = stage.budget,
+        cancel = stage.token,
+        on_retry = |retry| stage.hook(retry),
+        on_give_up = |failure| keep(failure, kept),
+    ]]
+    pub fn blocking_inline(stage: &Stage, kept: &mut Option<Ending>) -> Result<u8, DbError> {
+        stage.blocking_attempt()
+    }
+}
+
+with_rules! {
+    #[retro[max_retries = stage.plan.max_retries, max_duration = stage.plan.max_duration]]
+    pub async fn rules_and_limits(stage: &Stage) -> Result<u8, DbError> {
+        stage.attempt().await
+    }
+}
+
+with_rules! {
+    #[retro::task[max_retries = max_retries]]
+    pub async fn task(#[state] stage: &Stage, max_retries: Option<u64>) -> Result<u8, DbError> {
+        let _ = max_retries;
+        stage.attempt().await
+    }
+}
+
+#[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
+pub async fn stored(
+    caller: &Caller<DbError>,
+    stage: &Stage,
+    kept: &mut Option<Ending>,
+) -> Result<u8, DbError> {
+    stage.attempt().await
+}
+
+#[cfg(feature = "test-util")]
+#[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
+pub fn blocking_stored(
+    caller: &Caller<DbError>,
+    stage: &Stage,
+    kept: &mut Option<Ending>,
+) -> Result<u8, DbError> {
+    stage.blocking_attempt()
+}
+
+pub fn written(stage: &Arc<Stage>) -> Caller<DbError> {
+    let hooked = Arc::clone(stage);
+    with_rules!(caller!(
+        max_retries = stage.plan.max_retries,
+        max_duration = stage.plan.max_duration,
+        budget = Arc::clone(&stage.budget),
+        on_retry = move |retry| hooked.hook(retry),
+    ))
+}
+
+pub fn built(stage: &Arc<Stage>) -> Caller<DbError> {
+    let (plan, hooked) = (&stage.plan, Arc::clone(stage));
+    let hinted = |error: &DbError| match error {
+        Busy { wait } => Some(custom(|| [1, 2, 4].map(millis)).after(*wait).max_after(millis(9))),
+        _ => None,
+    };
+    Caller::new()
+        .stop_on(|error| *error == Corrupt)
+        .on(|error| *error == ErrNoRows, constant(millis(3)).max_retries(2))
+        .on_error(BadConn, exponential(2, millis(1)).cap(millis(5)).max_retries(8))
+        .on_with(hinted)
+        .on_error(retro::TimedOut, linear(millis(1)).max_retries(2))
+        .max_retries(plan.max_retries.unwrap_or(u64::MAX))
+        .max_duration(plan.max_duration.unwrap_or(Duration::MAX))
+        .budget(Arc::clone(&stage.budget))
+        .on_retry(move |retry| hooked.hook(retry))
+}
+
+/// A loop of the user's own, around `Retries`.
+pub async fn stepped(caller: &Caller<DbError>, stage: &Stage) -> Ending {
+    let mut retries = caller.start();
+    for attempt in 1.. {
+        match stage.attempt().await {
+            Ok(value) => {
+                retries.succeed();
+                return Ok(value);
+            }
+            Err(error) => match retries.next(&error) {
+                Ok(Duration::ZERO) => {}
+                Ok(wait) => tokio::time::sleep(wait).await,
+                Err(reason) => return Err((reason, attempt, Some(error))),
+            },
+        }
+    }
+    unreachable!()
+}
