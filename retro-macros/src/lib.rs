@@ -1,16 +1,17 @@
 //! The macros of the `retro` crate, which re-exports and documents them.
 //!
-//! Each macro goes through the same stages: `parse` reads the attribute into a `policy`,
+//! Each macro goes through the same stages: `parse` reads the attribute into a `declaration`,
 //! `function` reads the item, `validate` finds the mistakes that span several options, and
 //! `expand` writes the code.
 
+mod declaration;
 mod errors;
 mod expand;
 mod function;
 mod parse;
-mod policy;
 #[cfg(test)]
 mod tests;
+mod text;
 mod tokens;
 mod validate;
 

@@ -174,7 +174,7 @@ fn a_matchers_text_is_stable() {
         "e: io::Error if !f(&e.x, -1) && e.y()?[0] >= *n",
     ];
     for text in texts {
-        assert_eq!(crate::tokens::text(text.parse().unwrap()), text);
-        assert_eq!(crate::tokens::text(text.replace(' ', "\n  ").parse().unwrap()), text);
+        assert_eq!(crate::text::text(text.parse().unwrap()), text);
+        assert_eq!(crate::text::text(text.replace(' ', "\n  ").parse().unwrap()), text);
     }
 }

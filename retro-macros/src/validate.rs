@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::declaration::{Action, Backoff, Declaration, Generator, Jitter, Macro, Subject, Value};
 use crate::errors::Errors;
-use crate::policy::{Action, Backoff, Generator, Jitter, Macro, Policy, Subject, Value};
 
-pub fn policy(policy: &Policy, given_to: Macro, errors: &mut Errors) {
+pub fn policy(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     check_reachable(policy, given_to, errors);
     check_caller_stands_alone(policy, errors);
     for rule in &policy.rules {
@@ -32,7 +32,7 @@ pub fn policy(policy: &Policy, given_to: Macro, errors: &mut Errors) {
 }
 
 /// For a function that blocks, or a stored `Caller`, whose hook does.
-pub fn nothing_awaits(policy: &Policy, errors: &mut Errors) {
+pub fn nothing_awaits(policy: &Declaration, errors: &mut Errors) {
     if let Some(timeout) = policy.option("timeout") {
         errors.add(
             timeout,
@@ -51,7 +51,7 @@ pub fn nothing_awaits(policy: &Policy, errors: &mut Errors) {
     }
 }
 
-fn check_reachable(policy: &Policy, given_to: Macro, errors: &mut Errors) {
+fn check_reachable(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     for (position, rule) in policy.rules.iter().enumerate() {
         let matcher = &rule.matcher;
         let unguarded = policy.rules[..position].iter().map(|rule| &rule.matcher);
@@ -79,7 +79,7 @@ fn check_reachable(policy: &Policy, given_to: Macro, errors: &mut Errors) {
     }
 }
 
-fn check_caller_stands_alone(policy: &Policy, errors: &mut Errors) {
+fn check_caller_stands_alone(policy: &Declaration, errors: &mut Errors) {
     let Some(caller) = policy.option("caller") else { return };
     let rivals = ["on", "max_retries", "max_duration"].map(|name| policy.option(name));
     for rival in rivals.iter().flatten() {
@@ -93,7 +93,7 @@ fn check_caller_stands_alone(policy: &Policy, errors: &mut Errors) {
     }
 }
 
-fn check_backoff(backoff: &Backoff, policy: &Policy, given_to: Macro, errors: &mut Errors) {
+fn check_backoff(backoff: &Backoff, policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     let at = &backoff.written;
     let deadline = policy.max_duration.as_ref().and_then(|limit| limit.literal);
     if let (Some(shortest), Some(deadline)) = (shortest_wait(backoff), deadline) {
@@ -131,7 +131,7 @@ fn check_backoff(backoff: &Backoff, policy: &Policy, given_to: Macro, errors: &m
     }
 }
 
-fn check_task_timeouts(policy: &Policy, errors: &mut Errors) {
+fn check_task_timeouts(policy: &Declaration, errors: &mut Errors) {
     if let Some(error) = &policy.timeout_error {
         errors.add(
             error,

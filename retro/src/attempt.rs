@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::stopwatch::Stopwatch;
+use crate::time::Stopwatch;
 
 /// The attempt that is running, bound by the option `attempt = name`.
 ///
@@ -32,7 +32,7 @@ pub struct Attempt {
 #[cfg(feature = "__queue")]
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct JobRun {
-    pub id: crate::queue::JobId,
+    pub id: i64,
     pub earlier: Duration,
     pub soft_timeout: Option<Duration>,
 }
@@ -49,6 +49,10 @@ impl Attempt {
             #[cfg(feature = "__queue")]
             job: None,
         }
+    }
+
+    pub(crate) fn first() -> Self {
+        Self::new(1, Stopwatch::asynchronous(), None)
     }
 
     /// Which attempt this is, from 1.
@@ -85,14 +89,5 @@ impl Attempt {
             }
         }
         self.remaining() == Some(Duration::ZERO)
-    }
-
-    /// The id of the durable job, which is the same on every attempt and after a replay: the key
-    /// for making a side effect idempotent. It is `None` when no worker runs the function.
-    ///
-    /// *Feature `queue-sqlite` or `queue-postgres`.*
-    #[cfg(feature = "__queue")]
-    pub fn job_id(&self) -> Option<crate::queue::JobId> {
-        self.job.map(|job| job.id)
     }
 }

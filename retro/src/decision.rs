@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::backoff::Sequence;
-use crate::entropy::Draw;
+use crate::backoff::entropy::Draw;
 use crate::{BackoffStrategy, Reason};
 
 /// The limits that span all rules of a call.

@@ -44,29 +44,15 @@ mod budget;
 mod call;
 mod caller;
 mod chain;
+mod classify;
 mod decision;
-mod entropy;
 mod error;
+mod events;
 #[doc(hidden)]
 mod expansion;
-mod retry;
-#[doc(hidden)]
-mod stopwatch;
-mod telemetry;
-#[doc(hidden)]
-mod wait;
-
-#[cfg(feature = "http")]
-pub mod http;
-pub mod io;
 #[cfg(feature = "__queue")]
 pub mod queue;
-#[cfg(feature = "reqwest")]
-pub mod reqwest;
-#[cfg(feature = "sqlx")]
-pub mod sqlx;
-#[cfg(feature = "test-util")]
-pub mod test;
+mod time;
 
 pub use attempt::Attempt;
 pub use backoff::{
@@ -75,8 +61,15 @@ pub use backoff::{
 pub use budget::Budget;
 #[cfg(feature = "tokio")]
 pub use caller::Cancellable;
-pub use caller::{Caller, Retries};
+pub use caller::{Caller, Retries, Retry};
 pub use chain::Joined;
+#[cfg(feature = "http")]
+pub use classify::http;
+pub use classify::io;
+#[cfg(feature = "reqwest")]
+pub use classify::reqwest;
+#[cfg(feature = "sqlx")]
+pub use classify::sqlx;
 pub use error::{Cancelled, Error, Reason, TimedOut};
 /// Builds a [`Caller`] from the attribute's syntax, with the same checks.
 ///
@@ -146,7 +139,8 @@ pub use retro_macros::task;
 /// Declares a durable task. It needs the feature `queue-sqlite` or `queue-postgres`.
 #[cfg(not(feature = "__queue"))]
 pub use retro_macros::task;
-pub use retry::Retry;
+#[cfg(feature = "test-util")]
+pub use time::test;
 /// tokio-util's token, for the `cancel` option and [`Caller::cancel_on`].
 ///
 /// *Feature `tokio`.*
@@ -157,4 +151,10 @@ pub use tokio_util::sync::CancellationToken;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::expansion::*;
+    #[cfg(feature = "__queue")]
+    pub mod task {
+        pub use crate::queue::task::{
+            Payload, TaskLimits, Verdict, current_attempt, handler, text,
+        };
+    }
 }

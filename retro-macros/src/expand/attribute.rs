@@ -5,9 +5,9 @@ use quote::quote;
 
 use super::retry_loop::RetryLoop;
 use super::{Expansion, Paths, docs};
+use crate::declaration::{Declaration, Macro};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Site};
-use crate::policy::{Macro, Policy};
 use crate::tokens::follow_moved_self;
 use crate::{parse, validate};
 
@@ -39,7 +39,7 @@ pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
     Expansion { code, errors }
 }
 
-fn check_fit(policy: &Policy, function: &Function, site: &Site, errors: &mut Errors) {
+fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mut Errors) {
     if let Some(constness) = &function.signature.constness {
         errors.add(constness, "a `const fn` cannot wait between attempts; remove `const`");
     }
@@ -59,10 +59,14 @@ fn check_fit(policy: &Policy, function: &Function, site: &Site, errors: &mut Err
 }
 
 /// The function as written, with the `attempt` variable that its body may use.
-fn stand_in(function: &Function, policy: &Policy, Paths { private, .. }: &Paths) -> TokenStream {
+fn stand_in(
+    function: &Function,
+    policy: &Declaration,
+    Paths { private, .. }: &Paths,
+) -> TokenStream {
     let attempt = policy.attempt.as_ref().map(|name| {
         generate! {
-            let #name = #private::attempt(1, #private::Stopwatch::IDLE, #private::None);
+            let #name = #private::first_attempt();
             let _ = &#name;
         }
     });

@@ -6,9 +6,9 @@ use syn::Type;
 
 use super::rules::{Failure, Rules};
 use super::{Expansion, Paths, strategy};
+use crate::declaration::{Action, Backoff, Declaration, Macro, Matcher};
 use crate::errors::Errors;
 use crate::function::Output;
-use crate::policy::{Action, Backoff, Macro, Matcher, Policy};
 use crate::tokens::mentions;
 use crate::{parse, validate};
 
@@ -30,7 +30,7 @@ pub fn caller(input: TokenStream) -> Expansion {
     Expansion { code, errors }
 }
 
-fn build(policy: &Policy, error: &Type, paths: &Paths) -> TokenStream {
+fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
     let private = &paths.private;
     let rules = Rules::new(policy, paths, Failure::Returned, Output::borrows(error));
     let (mut strategies, mut tests) = (TokenStream::new(), TokenStream::new());

@@ -2,10 +2,10 @@
 
 use proc_macro2::TokenStream;
 
-use crate::policy::{Action, Policy, Rule, Value};
-use crate::tokens::text;
+use crate::declaration::{Action, Declaration, Rule, Value};
+use crate::text::text;
 
-pub fn section(policy: &Policy) -> TokenStream {
+pub fn section(policy: &Declaration) -> TokenStream {
     let mut lines: Vec<String> = policy.rules.iter().map(|rule| describe(rule, policy)).collect();
     let mut option = |before: &str, value: Option<&TokenStream>, after: &str| {
         lines.extend(value.map(|value| format!("{before} {}{after}", code(&text(value.clone())))));
@@ -33,7 +33,7 @@ pub fn section(policy: &Policy) -> TokenStream {
     generate!(#[doc = #section])
 }
 
-fn describe(rule: &Rule, policy: &Policy) -> String {
+fn describe(rule: &Rule, policy: &Declaration) -> String {
     let remark = match &rule.action {
         Action::Backoff(backoff) if backoff.is_limited() || policy.is_limited() => "",
         Action::Backoff(backoff) if backoff.is_opaque() => {

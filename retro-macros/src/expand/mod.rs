@@ -22,8 +22,8 @@ pub use attribute::attribute;
 pub use caller::caller;
 pub use task::task;
 
+use crate::declaration::Declaration;
 use crate::errors::Errors;
-use crate::policy::Policy;
 use crate::tokens::generated_at;
 
 /// With errors, `code` is a stand-in that keeps the rest of the program compiling.
@@ -46,7 +46,7 @@ struct Paths {
 }
 
 impl Paths {
-    fn of(policy: &Policy) -> Self {
+    fn of(policy: &Declaration) -> Self {
         let retro = policy.crate_path.clone().unwrap_or_else(|| generate!(::retro));
         Self { private: generate!(#retro::__private), retro }
     }

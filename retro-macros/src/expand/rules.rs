@@ -6,7 +6,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 
 use super::{Paths, strategy};
-use crate::policy::{Action, Generator, Matcher, Policy, Rule, Subject};
+use crate::declaration::{Action, Declaration, Generator, Matcher, Rule, Subject};
 use crate::tokens::{first_span, generated_at};
 
 /// What the rules are tried against.
@@ -20,7 +20,7 @@ pub enum Failure {
 }
 
 pub struct Rules<'a> {
-    policy: &'a Policy,
+    policy: &'a Declaration,
     paths: &'a Paths,
     failure: Failure,
     probe: TokenStream,
@@ -28,7 +28,7 @@ pub struct Rules<'a> {
 
 impl<'a> Rules<'a> {
     pub fn new(
-        policy: &'a Policy,
+        policy: &'a Declaration,
         paths: &'a Paths,
         failure: Failure,
         error_borrows: bool,

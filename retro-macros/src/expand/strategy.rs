@@ -6,8 +6,8 @@ use proc_macro2::TokenStream;
 use quote::quote_spanned;
 
 use super::Paths;
+use crate::declaration::{Backoff, Factor, Generator, Jitter, Value};
 use crate::parse::duration;
-use crate::policy::{Backoff, Factor, Generator, Jitter, Value};
 use crate::tokens::{first_span, generated_at};
 
 pub fn build(backoff: &Backoff, paths: &Paths) -> TokenStream {

@@ -7,9 +7,9 @@ use syn::spanned::Spanned;
 
 use super::rules::{Failure, Rules};
 use super::{Expansion, Paths, docs, strategy};
+use crate::declaration::{Declaration, Macro};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Parameter, Role, Site, take_parameters};
-use crate::policy::{Macro, Policy};
 use crate::tokens::{generated_at, mentions};
 use crate::{parse, validate};
 
@@ -41,12 +41,16 @@ pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
 
 fn single_attempt(
     function: &Function,
-    policy: &Policy,
+    policy: &Declaration,
     Paths { private, .. }: &Paths,
 ) -> TokenStream {
     let site = Site::find(function);
-    let attempt =
-        policy.attempt.as_ref().map(|name| generate!(let #name = #private::current_attempt();));
+    // Without the feature this is a stand-in beside an error.
+    let current = match cfg!(feature = "queue") {
+        true => generate!(#private::task::current_attempt()),
+        false => generate!(#private::first_attempt()),
+    };
+    let attempt = policy.attempt.as_ref().map(|name| generate!(let #name = #current;));
     let mut body = site.attempt.clone();
     body.set_span(generated_at(body.span()));
     let statements = if attempt.is_some() { quote!(#attempt #body) } else { body.stream() };
@@ -54,7 +58,7 @@ fn single_attempt(
 }
 
 struct Task<'a> {
-    policy: &'a Policy,
+    policy: &'a Declaration,
     paths: &'a Paths,
     function: &'a Function,
     parameters: Vec<Parameter>,

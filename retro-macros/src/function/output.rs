@@ -7,7 +7,8 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{GenericArgument, PathArguments, PathSegment, ReturnType, Signature, Type};
 
 use crate::errors::refuse;
-use crate::tokens::{first_span, generated_at, text};
+use crate::text::text;
+use crate::tokens::{first_span, generated_at};
 
 const NOT_RESULTS: [&str; 19] = [
     "Option", "String", "Vec", "bool", "char", "f32", "f64", "i8", "i16", "i32", "i64", "i128",

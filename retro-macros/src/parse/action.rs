@@ -6,8 +6,8 @@ use syn::parse::{Parse, ParseStream};
 use syn::{Expr, Token, token};
 
 use super::{read_since, value};
+use crate::declaration::{Action, Backoff, Generator, Jitter, Macro};
 use crate::errors::{Errors, refuse, unknown};
-use crate::policy::{Action, Backoff, Generator, Jitter, Macro};
 
 const GENERATORS: [&str; 7] =
     ["constant", "linear", "exponential", "fibonacci", "random", "standard", "custom"];
@@ -88,7 +88,7 @@ impl Call {
         )
     }
 
-    fn duration(self) -> syn::Result<crate::policy::Value<std::time::Duration>> {
+    fn duration(self) -> syn::Result<crate::declaration::Value<std::time::Duration>> {
         let [argument] = self.take("1s")?;
         value::duration(argument)
     }

@@ -5,9 +5,10 @@ use syn::parse::ParseStream;
 use syn::{Pat, Token, Type};
 
 use super::{RULE_EXAMPLE, pattern, read_since, value};
+use crate::declaration::{Matcher, Subject};
 use crate::errors::refuse;
-use crate::policy::{Matcher, Subject};
-use crate::tokens::{mentions, text};
+use crate::text::text;
+use crate::tokens::mentions;
 
 pub fn parse(input: ParseStream) -> syn::Result<Matcher> {
     let start = input.cursor();

@@ -1,4 +1,4 @@
-//! From an attribute's tokens to a [`Policy`]. A refused option does not hide the ones after it.
+//! From an attribute's tokens to a [`Declaration`]. A refused option does not hide the ones after it.
 
 mod action;
 pub mod duration;
@@ -11,14 +11,14 @@ use proc_macro2::{Delimiter, Group, Spacing, TokenStream, TokenTree};
 use syn::buffer::Cursor;
 use syn::parse::{ParseStream, Parser};
 
+use crate::declaration::{Declaration, Macro};
 use crate::errors::Errors;
-use crate::policy::{Macro, Policy};
 use crate::tokens::is_punct;
 
 const RULE_EXAMPLE: &str = "on = Timeout => constant(1s).max_retries(3)";
 
-pub fn policy(tokens: TokenStream, given_to: Macro, errors: &mut Errors) -> Policy {
-    let mut policy = Policy::default();
+pub fn policy(tokens: TokenStream, given_to: Macro, errors: &mut Errors) -> Declaration {
+    let mut policy = Declaration::default();
     let errors_before = errors.0.len();
     for option in split_options(tokens.clone()) {
         let parsed = parse_all(option, |input| option::parse(input, given_to, &mut policy, errors));

@@ -7,9 +7,9 @@ use syn::parse::ParseStream;
 use syn::{Expr, LitStr, Path, Token};
 
 use super::{RULE_EXAMPLE, action, matcher, value};
+use crate::declaration::{Declaration, Hook, Macro, Rule};
 use crate::errors::{Errors, list, refuse, unknown};
-use crate::policy::{Hook, Macro, Policy, Rule};
-use crate::tokens::text;
+use crate::text::text;
 
 const ALL: &[Macro] = &[Macro::Attribute, Macro::Caller, Macro::Task];
 
@@ -37,7 +37,7 @@ const MAX_NAME_BYTES: usize = 200;
 pub fn parse(
     input: ParseStream,
     given_to: Macro,
-    policy: &mut Policy,
+    policy: &mut Declaration,
     errors: &mut Errors,
 ) -> syn::Result<()> {
     let is_rule = || text(input.cursor().token_stream()).contains("=>");
@@ -137,7 +137,7 @@ fn explained<T>(parsed: syn::Result<T>, name: &str, wanted: &str, example: &str)
 fn rule(
     input: ParseStream,
     given_to: Macro,
-    policy: &mut Policy,
+    policy: &mut Declaration,
     errors: &mut Errors,
 ) -> syn::Result<()> {
     let matcher = matcher::parse(input)?;

@@ -6,8 +6,8 @@ use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Pat, Path};
 
+use crate::declaration::Subject;
 use crate::errors::refuse;
-use crate::policy::Subject;
 use crate::tokens::generated_at;
 
 enum Case {

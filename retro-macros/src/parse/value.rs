@@ -8,8 +8,8 @@ use syn::parse::ParseStream;
 use syn::{Expr, Lit, UnOp};
 
 use super::duration;
+use crate::declaration::{Factor, Value};
 use crate::errors::refuse;
-use crate::policy::{Factor, Value};
 use crate::tokens::{is_punct, regroup};
 
 pub fn expression(input: ParseStream) -> syn::Result<TokenStream> {

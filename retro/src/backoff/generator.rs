@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::entropy::Draw;
 use super::saturating_duration;
 use super::sequence::{Sequence, Waits};
-use crate::entropy::Draw;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Generator {

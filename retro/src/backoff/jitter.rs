@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::entropy::Draw;
 use super::saturating_duration;
-use crate::entropy::Draw;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Jitter {

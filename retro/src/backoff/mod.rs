@@ -1,5 +1,6 @@
 //! How long one rule waits: a generator, shaped by modifiers.
 
+pub(crate) mod entropy;
 mod generator;
 mod jitter;
 mod number;
@@ -14,7 +15,7 @@ use jitter::Jitter;
 pub use number::{Count, Factor};
 pub(crate) use sequence::Sequence;
 
-use crate::entropy::{self, Draw};
+use self::entropy::Draw;
 
 /// The waits of one rule: a generator such as [`exponential`], and any modifiers.
 ///

@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::{Ledger, Matched};
+use crate::backoff::entropy;
 use crate::decision::{Limits, Progress, decide};
-use crate::stopwatch::Stopwatch;
-use crate::telemetry::Origin;
-use crate::{Budget, Reason, entropy};
+use crate::events::Origin;
+use crate::time::Stopwatch;
+use crate::{Budget, Reason};
 
 /// Built anew for each failure, so that a success builds nothing.
 #[must_use]

@@ -1,5 +1,6 @@
 //! A policy as a value: building one here, running it in `run`, and stepping it in `retries`.
 
+mod hook;
 mod policy;
 mod retries;
 mod run;
@@ -9,6 +10,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use hook::Retry;
 pub(crate) use policy::{Policy, Rule};
 pub use retries::Retries;
 #[cfg(feature = "tokio")]
@@ -16,7 +18,7 @@ pub use run::Cancellable;
 
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
-use crate::{BackoffStrategy, Budget, Retry};
+use crate::{BackoffStrategy, Budget};
 
 /// A retry policy for errors of type `E`, built at run time.
 ///

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::call::{Decider, Entries, Ledger, Matched};
 use crate::decision::Limits;
-use crate::stopwatch::Stopwatch;
+use crate::time::Stopwatch;
 use crate::{BackoffStrategy, Budget, Reason, Retry};
 
 type Test<E, T> = Arc<dyn Fn(&E) -> T + Send + Sync>;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Caller;
 use crate::Reason;
 use crate::call::{Entries, Ledger};
-use crate::stopwatch::Stopwatch;
+use crate::time::Stopwatch;
 
 /// The state of one call, for your own loop, stream or runtime. See [`Caller::start`].
 pub struct Retries<E> {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::{Caller, Policy};
 use crate::call::{Entries, Ledger};
-use crate::stopwatch::Stopwatch;
-use crate::wait::blocking;
+use crate::time::Stopwatch;
+use crate::time::blocking;
 #[cfg(feature = "tokio")]
-use crate::{CancellationToken, wait::timer};
+use crate::{CancellationToken, time::timer};
 use crate::{Error, Reason};
 
 impl<E> Caller<E> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::backoff::{Count, Generator};
-use crate::stopwatch::Stopwatch;
+use crate::time::Stopwatch;
 use crate::{Attempt, BackoffStrategy, Budget, Cancelled, Error, Reason, Retry, TimedOut};
 
 #[diagnostic::on_unimplemented(
@@ -92,13 +92,9 @@ pub fn attempt(number: u64, stopwatch: Stopwatch, max_duration: Option<Duration>
     Attempt::new(number, stopwatch, max_duration)
 }
 
-/// The worker's attempt, or a first and only one where a task is called directly.
-pub fn current_attempt() -> Attempt {
-    #[cfg(feature = "__queue")]
-    if let Some(attempt) = crate::queue::task::take_attempt() {
-        return attempt;
-    }
-    Attempt::new(1, Stopwatch::asynchronous(), None)
+/// The attempt of a function that is called with no policy around it.
+pub fn first_attempt() -> Attempt {
+    Attempt::first()
 }
 
 #[cfg(feature = "tokio")]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::call::{Decider, Entries, Matched};
 use crate::caller::Rule;
-use crate::stopwatch::Stopwatch;
+use crate::time::Stopwatch;
 use crate::{Caller, Reason};
 
 pub fn build<E>(

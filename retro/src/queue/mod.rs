@@ -35,6 +35,7 @@ compile_error!("`__queue` is not a public feature; enable `queue-sqlite` or `que
 mod dead_letters;
 mod enqueue;
 mod error;
+mod events;
 mod handle;
 mod job;
 mod record;

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote_spanned;
 
 use super::RetryLoop;
-use crate::policy::Hook;
+use crate::declaration::Hook;
 use crate::tokens::{first_span, generated_at};
 
 impl RetryLoop<'_> {

@@ -12,12 +12,12 @@ use proc_macro2::{Ident, TokenStream};
 use quote::quote_spanned;
 
 use super::{Paths, strategy};
+use crate::declaration::{Action, Declaration, Subject};
 use crate::function::{Output, Site};
-use crate::policy::{Action, Policy, Subject};
 use crate::tokens::{first_span, generated_at};
 
 pub struct RetryLoop<'a> {
-    pub policy: &'a Policy,
+    pub policy: &'a Declaration,
     pub paths: &'a Paths,
     pub site: &'a Site,
     pub output: &'a Output,

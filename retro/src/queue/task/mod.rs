@@ -1,5 +1,6 @@
 //! What `#[retro::task]` expands to: one delivery, from its stored payload to its outcome.
 
+mod attempt;
 mod outcome;
 mod payload;
 mod run;
@@ -8,9 +9,9 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
+pub use attempt::current_attempt;
 pub use outcome::Outcome;
 pub use payload::Payload;
-pub(crate) use run::take_attempt;
 pub use run::{Delivery, TaskLimits, Verdict, text};
 
 type Running = Pin<Box<dyn Future<Output = Result<Outcome, Outcome>> + Send>>;

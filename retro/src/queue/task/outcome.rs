@@ -102,7 +102,7 @@ impl Outcome {
             },
             Self::Rejected { error } => failing(JobState::Rejected, error),
             Self::Dead { reason, error } => {
-                crate::telemetry::dead_letter(
+                crate::queue::events::dead_letter(
                     &job.task,
                     job.id,
                     reason,

@@ -8,18 +8,19 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::attempt::ATTEMPT;
 use super::outcome::{Chain, Outcome};
 use super::payload::Fields;
 use crate::attempt::JobRun;
 use crate::backoff::Sequence;
 use crate::call::{Decider, Entries, Ledger, Matched};
+use crate::chain::{Links, Text};
 use crate::decision::Limits;
-use crate::expansion::{Links, Text};
+use crate::events::Origin;
 use crate::queue::DeadReason;
 use crate::queue::store::Claimed;
-use crate::stopwatch::Stopwatch;
-use crate::telemetry::Origin;
-use crate::wait::timer;
+use crate::time::Stopwatch;
+use crate::time::timer;
 use crate::{Attempt, CancellationToken, TimedOut};
 
 /// Nobody waits on a job, so it can honour a much longer hint than a call.
@@ -27,16 +28,6 @@ const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 /// After this many requeues in a row each one waits, so that a job cannot spin.
 const FREE_REQUEUES: u64 = 10;
 const REQUEUE_WAIT: Duration = Duration::from_secs(1);
-
-tokio::task_local! {
-    /// Carries the attempt into the task's function, whose signature has no room for it. The
-    /// function takes it, so that a task which that one calls directly does not see it too.
-    static ATTEMPT: Cell<Option<Attempt>>;
-}
-
-pub(crate) fn take_attempt() -> Option<Attempt> {
-    ATTEMPT.try_with(Cell::take).ok()?
-}
 
 pub struct Delivery {
     pub(crate) job: Arc<Claimed>,
@@ -88,7 +79,7 @@ impl Run<'_> {
         Attempt {
             cancel: Some(abandon.clone()),
             job: Some(JobRun {
-                id: job.id,
+                id: job.id.into(),
                 earlier: self.earlier,
                 soft_timeout: self.limits.soft_timeout,
             }),

@@ -78,11 +78,11 @@ impl<'a> Coordinator<'a> {
     }
 
     pub fn unrecorded(&self) -> usize {
-        self.slots.held()
+        self.slots.occupied()
     }
 
     fn is_done(&self) -> bool {
-        self.shutdown.is_cancelled() && self.slots.held() == 0
+        self.shutdown.is_cancelled() && self.slots.occupied() == 0
     }
 
     /// Does whatever is due. Results go first and leases are renewed before any are reaped, so
@@ -112,7 +112,7 @@ impl<'a> Coordinator<'a> {
         let acquire = self.worker.queue.store.acquire_for_worker(self.worker.concurrency);
         match self.session.take() {
             Some(session) => Ok(Some(session)),
-            None if self.slots.held() == 0 => {
+            None if self.slots.occupied() == 0 => {
                 self.shutdown.run_until_cancelled(acquire).await.transpose()
             }
             None => acquire.await.map(Some),
@@ -121,13 +121,13 @@ impl<'a> Coordinator<'a> {
 
     /// How many jobs it could start, once `recorded` results have freed their slots.
     fn room(&self, recorded: usize) -> usize {
-        let held = self.slots.held() - recorded;
-        if self.shutdown.is_cancelled() || (self.is_running_alone && held > 0) {
+        let occupied = self.slots.occupied() - recorded;
+        if self.shutdown.is_cancelled() || (self.is_running_alone && occupied > 0) {
             0
         } else if self.backlog == Backlog::Isolated {
-            usize::from(held == 0)
+            usize::from(occupied == 0)
         } else {
-            self.worker.concurrency.saturating_sub(held)
+            self.worker.concurrency.saturating_sub(occupied)
         }
     }
 
@@ -141,7 +141,7 @@ impl<'a> Coordinator<'a> {
         let isolated = self.backlog == Backlog::Isolated;
         self.wake.mark_unchanged();
         // Results that keep failing to be recorded must not let claims pile up behind them.
-        let is_independent = self.slots.held() <= self.worker.concurrency;
+        let is_independent = self.slots.occupied() <= self.worker.concurrency;
         let lease = self.worker.lease;
         let claim = Claim { tasks: &self.tasks, most, lease, isolated, is_independent };
         let Exchanged { claimed: jobs, settled } = session.exchange(batch, &claim).await?;
@@ -163,7 +163,7 @@ impl<'a> Coordinator<'a> {
 
     async fn heartbeat(&mut self, connection: &mut Connection<'_>) -> sqlx::Result<()> {
         let (began, Worker { lease, retention, .. }) = (Instant::now(), self.worker);
-        if self.slots.held() > 0 {
+        if self.slots.occupied() > 0 {
             let leases = json(&self.slots.leases())?;
             let rows = connection
                 .rows(|sql| &sql.renew, &[leases.as_str().into(), millis(*lease).into()])
@@ -174,7 +174,7 @@ impl<'a> Coordinator<'a> {
         }
         for row in connection.rows(|sql| &sql.reap, &[]).await? {
             if row.optional_text(2)?.is_some() {
-                crate::telemetry::dead_letter(
+                crate::queue::events::dead_letter(
                     row.text(1)?,
                     row.id()?,
                     DeadReason::WorkerDied,
@@ -229,7 +229,7 @@ impl<'a> Coordinator<'a> {
         }
         let alarm =
             if has_room { self.next_heartbeat.min(self.next_look) } else { self.next_heartbeat };
-        let is_idle = self.slots.held() == 0;
+        let is_idle = self.slots.occupied() == 0;
         tokio::select! {
             () = self.slots.next_result() => {}
             _ = self.wake.changed(), if has_room => self.backlog = Backlog::Ordinary,

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 use self::coordinator::Coordinator;
 use super::{Error, Handler, Queue};
 use crate::CancellationToken;
-use crate::wait::timer::clamp;
+use crate::time::timer::clamp;
 
 /// Most jobs wait on the network, so this is well above a machine's cores.
 const DEFAULT_CONCURRENCY: usize = 16;

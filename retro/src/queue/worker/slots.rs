@@ -61,7 +61,7 @@ impl Slots {
     }
 
     /// The deliveries that are running or unrecorded.
-    pub fn held(&self) -> usize {
+    pub fn occupied(&self) -> usize {
         self.running.len() + self.unsent.len()
     }
 

@@ -14,7 +14,7 @@ pub enum Macro {
 }
 
 #[derive(Default)]
-pub struct Policy {
+pub struct Declaration {
     pub rules: Vec<Rule>,
     /// The name of every option written, even where its value was refused.
     pub written: Vec<Ident>,
@@ -37,7 +37,7 @@ pub struct Policy {
     pub incomplete: bool,
 }
 
-impl Policy {
+impl Declaration {
     pub fn option(&self, name: &str) -> Option<&Ident> {
         self.written.iter().find(|written| *written == name)
     }

@@ -3,6 +3,20 @@
 //! Each level below has a `links` method under its own bounds, and dereferences to the next.
 //! Method lookup takes the first level whose bounds hold. It ignores lifetimes, so an error type
 //! that borrows starts from [`BorrowedProbe`], whose levels never downcast it.
+//!
+//! | Level | Applies when | Looks at |
+//! |---|---|---|
+//! | `Probe` | `P` is `E`, and an `Error` | It, and its chain |
+//! | `Same` | `P` is `E` | It alone |
+//! | `Inside` | `E` is an `Error` | Its chain |
+//! | `Held` | `E` is anyhow's, eyre's or a boxed `dyn Error` | The chain that it holds |
+//! | `SharedHeld` | `E` points to one of those | The same |
+//! | `Pointee` | `E` points to a `P` | That alone |
+//! | `BorrowedProbe`, `BorrowedPointee` | As `Same` and `Pointee`, where `E` borrows | The same |
+//! | `Reference` | `E` is a reference to an `Error` | That error's chain |
+//! | `Sources` | `E` is an `Error` that borrows | The chain from its source on |
+//! | `Timeout` | `P` is `TimedOut` | Whether the attempt timed out |
+//! | `Failure` | Nothing above does | Nothing: it is a compile error |
 
 use std::error::Error;
 use std::ops::Deref;

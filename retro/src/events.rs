@@ -71,20 +71,3 @@ impl Origin<'_> {
         self.error.map(ToString::to_string)
     }
 }
-
-#[cfg(feature = "__queue")]
-pub(crate) fn dead_letter(
-    task: &str,
-    job: crate::queue::JobId,
-    reason: crate::queue::DeadReason,
-    error: Option<&str>,
-) {
-    #[cfg(feature = "tracing")]
-    tracing::event!(
-        name: "retro.dead_letter",
-        target: "retro",
-        tracing::Level::ERROR,
-        { task, job = i64::from(job), reason = ?reason, error },
-        "dead letter"
-    );
-}

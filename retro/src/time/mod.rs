@@ -1,0 +1,13 @@
+//! The only place where a call reads a clock or sleeps.
+
+#[doc(hidden)]
+pub(crate) mod blocking;
+#[doc(hidden)]
+mod stopwatch;
+#[cfg(feature = "test-util")]
+pub mod test;
+#[cfg(feature = "tokio")]
+#[doc(hidden)]
+pub(crate) mod timer;
+
+pub use stopwatch::Stopwatch;
