@@ -42,6 +42,10 @@ impl Declaration {
         self.written.iter().find(|written| *written == name)
     }
 
+    pub fn has_ok_rules(&self) -> bool {
+        self.rules.iter().any(Rule::is_for_ok)
+    }
+
     /// Whether a limit spans all rules.
     pub fn is_limited(&self) -> bool {
         self.max_duration.is_some() || self.max_retries.as_ref().is_some_and(Value::is_limit)
@@ -52,6 +56,12 @@ pub struct Rule {
     pub matcher: Matcher,
     pub action: Action,
     pub action_text: String,
+}
+
+impl Rule {
+    pub fn is_for_ok(&self) -> bool {
+        matches!(self.matcher.subject, Subject::Success)
+    }
 }
 
 pub struct Matcher {

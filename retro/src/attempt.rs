@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::Stopwatch;
+use crate::time::{Interrupt, Stopwatch, Timeline, Token};
 
 /// The attempt that is running, bound by the option `attempt = name`.
 ///
@@ -22,8 +22,7 @@ pub struct Attempt {
     pub(crate) number: u64,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) max_duration: Option<Duration>,
-    #[cfg(feature = "tokio")]
-    pub(crate) cancel: Option<crate::CancellationToken>,
+    pub(crate) cancel: Option<Token>,
     #[cfg(feature = "__queue")]
     pub(crate) job: Option<JobRun>,
 }
@@ -44,7 +43,6 @@ impl Attempt {
             number,
             stopwatch,
             max_duration,
-            #[cfg(feature = "tokio")]
             cancel: None,
             #[cfg(feature = "__queue")]
             job: None,
@@ -52,7 +50,7 @@ impl Attempt {
     }
 
     pub(crate) fn first() -> Self {
-        Self::new(1, Stopwatch::asynchronous(), None)
+        Self::new(1, Stopwatch::start(Timeline::Async), None)
     }
 
     /// Which attempt this is, from 1.
@@ -78,8 +76,7 @@ impl Attempt {
     ///
     /// In a durable task it is also true after `soft_timeout`, and once the attempt is abandoned.
     pub fn should_stop(&self) -> bool {
-        #[cfg(feature = "tokio")]
-        if self.cancel.as_ref().is_some_and(|token| token.is_cancelled()) {
+        if Interrupt(self.cancel.as_ref()).is_cancelled() {
             return true;
         }
         #[cfg(feature = "__queue")]

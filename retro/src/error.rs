@@ -63,6 +63,8 @@ impl<E> Error<E> {
 /// Why a call gave up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+// A whole word leaves no padding in an `Error`, which each success would otherwise copy.
+#[repr(u64)]
 pub enum Reason {
     /// The error met `stop`, or no rule.
     NotRetriable,

@@ -40,12 +40,9 @@ extern crate self as retro;
 mod attempt;
 mod backoff;
 mod budget;
-#[doc(hidden)]
-mod call;
 mod caller;
 mod chain;
 mod classify;
-mod decision;
 mod error;
 mod events;
 #[doc(hidden)]

@@ -38,10 +38,7 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
         let Action::Backoff(backoff) = &rule.action else {
             let label = &rule.matcher.label;
             tests.extend(
-                rules.when(
-                    &rule.matcher,
-                    &generate!(return #private::Matched::Stop { label: #label }),
-                ),
+                rules.when(&rule.matcher, &generate!(return #private::Matched::Stop(#label))),
             );
             continue;
         };
@@ -52,7 +49,8 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
             strategies.extend(generate!(let #name = #strategy;));
             strategy = generate!(::core::clone::Clone::clone(&#name));
         }
-        let matched = rules.backoff(position, rule, &strategy);
+        let label = &rule.matcher.label;
+        let matched = generate!(#private::Matched::written(#label, #strategy));
         let test = rules.when(&rule.matcher, &generate!(return #matched));
         tests.extend(generate!(if !stops_only { #test }));
     }
@@ -65,12 +63,12 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
         policy.on_retry.as_ref().map(|hook| &hook.tokens).map(|hook| generate!(.on_retry(#hook)));
     generate! {
         #strategies
-        #private::stored::build::<#error>(
+        #private::written::caller::<#error>(
             #count,
             #max_retries,
             #max_duration,
-            |error| #private::Describe(#private::Some(error)).text(),
-            move |error, stops_only| { #tests #private::Matched::Nothing },
+            #private::Describe::<#error>(#private::None).text(),
+            move |#private::Question { error, timed_out, stops_only }| { #tests #private::Matched::Nothing },
         ) #budget #on_retry
     }
 }

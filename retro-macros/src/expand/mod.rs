@@ -16,7 +16,7 @@ mod rules;
 mod strategy;
 mod task;
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 
 pub use attribute::attribute;
 pub use caller::caller;
@@ -49,6 +49,17 @@ impl Paths {
     fn of(policy: &Declaration) -> Self {
         let retro = policy.crate_path.clone().unwrap_or_else(|| generate!(::retro));
         Self { private: generate!(#retro::__private), retro }
+    }
+
+    /// A call of `From` whose absence is reported at the option's name.
+    fn conversion(&self, option: &Ident, function: TokenStream) -> TokenStream {
+        let span = generated_at(option.span());
+        let private = self.private_at(span);
+        let function = function.into_iter().map(|mut token| {
+            token.set_span(span);
+            token
+        });
+        quote::quote_spanned!(span=> #private::#(#function)*())
     }
 
     /// For a call whose errors should show at the user's tokens, not at the whole attribute.

@@ -38,27 +38,21 @@ impl<'a> Rules<'a> {
     }
 
     pub fn for_errors(&self) -> TokenStream {
+        self.first_match(false)
+    }
+
+    /// These read `result`, a reference to the whole of it.
+    pub fn for_successes(&self) -> TokenStream {
+        self.first_match(true)
+    }
+
+    fn first_match(&self, is_for_ok: bool) -> TokenStream {
         let private = &self.paths.private;
-        let rules = self
-            .numbered(false)
+        let rules = (self.policy.rules.iter().enumerate())
+            .filter(|(_, rule)| rule.is_for_ok() == is_for_ok)
             .map(|(position, rule)| self.when(&rule.matcher, &self.act(position, rule)));
         let nothing = self.verdict(generate!(#private::Matched::Nothing));
         generate!(#(#rules)* #nothing)
-    }
-
-    /// These read `failed`, the whole result, and return `None` for a success that stands.
-    pub fn for_successes(&self) -> TokenStream {
-        let private = &self.paths.private;
-        let rules = self.numbered(true).map(|(position, rule)| match rule.action {
-            Action::Stop => self.when(&rule.matcher, &generate!(return #private::None)),
-            _ => self.when(&rule.matcher, &self.act(position, rule)),
-        });
-        rules.collect()
-    }
-
-    fn numbered(&self, successes: bool) -> impl Iterator<Item = (usize, &'a Rule)> {
-        let rules = self.policy.rules.iter().enumerate();
-        rules.filter(move |(_, rule)| matches!(rule.matcher.subject, Subject::Success) == successes)
     }
 
     fn act(&self, position: usize, rule: &Rule) -> TokenStream {
@@ -66,7 +60,7 @@ impl<'a> Rules<'a> {
         let verdict = match &rule.action {
             Action::Reject => generate!(#private::task::Verdict::Reject),
             Action::Requeue => generate!(#private::task::Verdict::Requeue),
-            Action::Stop => self.verdict(generate!(#private::Matched::Stop { label: #label })),
+            Action::Stop => self.verdict(generate!(#private::Matched::Stop(#label))),
             Action::Backoff(backoff) => {
                 let strategy = match &backoff.generator {
                     // The factory is called here, so it may borrow, and is only called once.
@@ -79,17 +73,10 @@ impl<'a> Rules<'a> {
                     }
                     _ => strategy::build(backoff, self.paths),
                 };
-                self.verdict(self.backoff(position, rule, &strategy))
+                self.verdict(generate!(#private::Matched::own(#position, #label, #strategy)))
             }
         };
         generate!(break 'rules #verdict)
-    }
-
-    pub fn backoff(&self, position: usize, rule: &Rule, strategy: &TokenStream) -> TokenStream {
-        let (private, label) = (&self.paths.private, &rule.matcher.label);
-        generate! {
-            #private::Matched::Backoff { rule: #position, label: #label, strategy: #strategy }
-        }
     }
 
     fn verdict(&self, matched: TokenStream) -> TokenStream {
@@ -115,7 +102,7 @@ impl<'a> Rules<'a> {
             quote_spanned!(span=> match #value { #name_check #arms })
         };
         match &matcher.subject {
-            Subject::Success => try_on(quote_spanned!(span=> &failed)),
+            Subject::Success => try_on(quote_spanned!(span=> result)),
             Subject::Returned { .. } if self.failure == Failure::OfJob => {
                 let test = try_on(quote_spanned!(span=> error));
                 quote_spanned!(span=> if let #private::Some(error) = error { #test })

@@ -6,9 +6,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 /// Gives a uniform number from zero up to and including its argument.
-pub(crate) type Draw = fn(u128) -> u128;
-
-pub(crate) fn draw(most: u128) -> u128 {
+pub(super) fn draw(most: u128) -> u128 {
     #[cfg(feature = "test-util")]
     if let Some(seeded) = crate::test::draw(most) {
         return seeded;

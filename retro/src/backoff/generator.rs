@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::entropy::Draw;
+use super::entropy::draw;
 use super::saturating_duration;
 use super::sequence::{Sequence, Waits};
 
@@ -37,12 +37,7 @@ impl fmt::Debug for Factory {
 }
 
 impl Generator {
-    pub(super) fn wait(
-        &self,
-        retries: u64,
-        sequence: Option<&mut Sequence>,
-        draw: Draw,
-    ) -> Option<Duration> {
+    pub(super) fn wait(&self, retries: u64, sequence: Option<&mut Sequence>) -> Option<Duration> {
         Some(match self {
             Self::Constant(wait) => *wait,
             Self::Linear(step) => times(*step, retries.into()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::entropy::Draw;
+use super::entropy::draw;
 use super::saturating_duration;
 
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +14,7 @@ pub(super) enum Jitter {
 }
 
 impl Jitter {
-    pub(super) fn apply(self, wait: Duration, cap: Duration, draw: Draw) -> Duration {
+    pub(super) fn apply(self, wait: Duration, cap: Duration) -> Duration {
         let capped = wait.min(cap);
         let nanos = match self {
             Self::None | Self::Spread(Duration::ZERO) => return capped,

@@ -1,6 +1,6 @@
 //! How long one rule waits: a generator, shaped by modifiers.
 
-pub(crate) mod entropy;
+mod entropy;
 mod generator;
 mod jitter;
 mod number;
@@ -15,7 +15,10 @@ use jitter::Jitter;
 pub use number::{Count, Factor};
 pub(crate) use sequence::Sequence;
 
-use self::entropy::Draw;
+use crate::Reason;
+
+/// Someone is waiting on a call, and would rather hear of the failure than wait longer.
+pub(crate) const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// The waits of one rule: a generator such as [`exponential`], and any modifiers.
 ///
@@ -39,9 +42,9 @@ pub struct BackoffStrategy {
     generator: Generator,
     cap: Duration,
     jitter: Jitter,
-    pub(crate) max_retries: u64,
-    pub(crate) hint: Option<Duration>,
-    pub(crate) max_after: Option<Duration>,
+    max_retries: u64,
+    hint: Option<Duration>,
+    max_after: Option<Duration>,
 }
 
 /// Waits `wait` every time.
@@ -163,32 +166,30 @@ impl BackoffStrategy {
 
     /// A fresh iterator over the waits that a call would make, ending where it would give up.
     pub fn delays(&self) -> impl Iterator<Item = Duration> + Send + use<> {
-        use crate::decision::{Limits, Progress, decide};
-
         let strategy = self.clone();
         let mut sequence = Sequence::default();
-        (0..u64::MAX)
-            .map_while(move |retries| {
-                let progress = Progress {
-                    rule_retries: retries,
-                    total_retries: retries,
-                    elapsed: Duration::ZERO,
-                };
-                decide(&strategy, &Limits::NONE, progress, Some(&mut sequence), entropy::draw).ok()
-            })
-            .fuse()
+        let wait =
+            move |retries| strategy.next_wait(retries, Some(&mut sequence), DEFAULT_MAX_AFTER).ok();
+        (0..u64::MAX).map_while(wait).fuse()
     }
 
-    /// The wait after `retries` earlier ones, or `None` once a custom sequence has ended.
-    #[inline]
-    pub(crate) fn computed_wait(
+    /// The wait after `retries` earlier ones. `max_after` holds unless the strategy has its own.
+    pub(crate) fn next_wait(
         &self,
         retries: u64,
         sequence: Option<&mut Sequence>,
-        draw: Draw,
-    ) -> Option<Duration> {
-        let wait = self.generator.wait(retries, sequence, draw)?;
-        Some(self.jitter.apply(wait, self.cap, draw))
+        max_after: Duration,
+    ) -> Result<Duration, Reason> {
+        if retries >= self.max_retries {
+            return Err(Reason::MaxRetries);
+        }
+        // Computed under a hint too, because a custom sequence's end still ends the retries.
+        let wait = self.generator.wait(retries, sequence).ok_or(Reason::MaxRetries)?;
+        let wait = self.jitter.apply(wait, self.cap);
+        match self.hint {
+            Some(hint) if hint > self.max_after.unwrap_or(max_after) => Err(Reason::MaxAfter),
+            hint => Ok(hint.unwrap_or(wait)),
+        }
     }
 }
 

@@ -1,21 +1,35 @@
-//! A policy as a value: building one here, running it in `run`, and stepping it in `retries`.
+//! A policy as a value, and the steps that every call takes.
+//!
+//! This file builds a `Caller`. `steps` is the life of one call, which `drive` and `retries` run.
 
+mod drive;
 mod hook;
-mod policy;
+#[doc(hidden)]
+pub(crate) mod output;
+#[doc(hidden)]
+pub(crate) mod policy;
 mod retries;
-mod run;
+#[doc(hidden)]
+pub(crate) mod rules;
+#[doc(hidden)]
+pub(crate) mod steps;
+#[cfg(feature = "tokio")]
+#[doc(hidden)]
+pub(crate) mod timeout;
 
 use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use hook::Retry;
-pub(crate) use policy::{Policy, Rule};
-pub use retries::Retries;
 #[cfg(feature = "tokio")]
-pub use run::Cancellable;
+pub use drive::Cancellable;
+pub use hook::Retry;
+pub use retries::Retries;
 
+use self::output::{AnyOutput, OkRules};
+use self::policy::Policy;
+use self::rules::{Matched, Question};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
 use crate::{BackoffStrategy, Budget};
@@ -42,39 +56,42 @@ use crate::{BackoffStrategy, Budget};
 /// assert_eq!((failure.reason(), failure.attempts()), (Reason::MaxRetries, 3));
 /// ```
 #[must_use = "a `Caller` does nothing until it is called"]
-pub struct Caller<E> {
-    pub(crate) policy: Arc<Policy<E>>,
+pub struct Caller<E, T: ?Sized = AnyOutput> {
+    policy: Arc<Policy<E>>,
+    ok_rules: OkRules<T, E>,
 }
 
 impl<E> Caller<E> {
     /// A policy with no rules and no limits.
     pub fn new() -> Self {
-        Self { policy: Arc::new(Policy::new()) }
+        Self { policy: Arc::new(Policy::new()), ok_rules: OkRules::NONE }
     }
+}
 
+impl<E, T: ?Sized> Caller<E, T> {
     /// Retries the errors that `matches` accepts.
     pub fn on(
         self,
         matches: impl Fn(&E) -> bool + Send + Sync + 'static,
         strategy: BackoffStrategy,
     ) -> Self {
-        self.rule(Rule::When { label: "on", matches: Arc::new(matches), strategy })
+        self.backoff("on", move |asked| matches(asked.error).then(|| strategy.clone()))
     }
 
     /// Retries an error that equals `expected`, or has such an error inside it.
     ///
     /// `E` must be an [`Error`](std::error::Error), anyhow's, eyre's or a `Box<dyn Error>`.
-    pub fn on_error<T, Kind>(self, expected: T, strategy: BackoffStrategy) -> Self
+    pub fn on_error<X, Kind>(self, expected: X, strategy: BackoffStrategy) -> Self
     where
-        T: std::error::Error + PartialEq + Send + Sync + 'static,
+        X: std::error::Error + PartialEq + Send + Sync + 'static,
         E: Root<Kind> + 'static,
         Kind: 'static,
     {
-        let matches = Arc::new(move |error: &E| {
-            Walk::new(Some(error.root())).any(|link| downcast(link) == Some(&expected))
-        });
-        self.rule(Rule::When { label: "on_error", matches, strategy })
-            .edit(|policy| policy.describe = |error| Some(error))
+        let choose = move |asked: Question<'_, E>| {
+            let mut walk = Walk::new(Some(asked.error.root()));
+            walk.any(|link| downcast(link) == Some(&expected)).then(|| strategy.clone())
+        };
+        self.backoff("on_error", choose).edit(|policy| policy.describe = Some(|error| error))
     }
 
     /// Retries the errors for which `choose` gives a strategy, which may carry the error's hint.
@@ -82,35 +99,39 @@ impl<E> Caller<E> {
         self,
         choose: impl Fn(&E) -> Option<BackoffStrategy> + Send + Sync + 'static,
     ) -> Self {
-        self.rule(Rule::With(Arc::new(choose)))
+        self.backoff("on_with", move |asked| choose(asked.error))
     }
 
     /// Does not retry the errors that `matches` accepts.
     pub fn stop_on(self, matches: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
-        self.rule(Rule::Stop(Arc::new(matches)))
+        let rule = move |asked: Question<'_, E>| match matches(asked.error) {
+            true => Matched::Stop("stop_on"),
+            false => Matched::Nothing,
+        };
+        self.edit(|policy| policy.rules.push(1, rule))
     }
 
     /// Retries every error with `strategy`, in place of every other backoff, wherever they stand.
     /// Any stop rule that matches still stops.
     pub fn on_any(self, strategy: BackoffStrategy) -> Self {
-        self.edit(|policy| policy.any = Some(strategy))
+        self.edit(|policy| policy.rules.any = Some(strategy))
     }
 
     /// Allows `retries` in all, across all rules. It is of any unsigned type.
     pub fn max_retries(self, retries: impl Count) -> Self {
-        self.edit(|policy| policy.limits.max_retries = retries.count())
+        self.edit(|policy| policy.settings.max_retries = Some(retries.count()))
     }
 
     /// Begins no wait that would reach `limit`, measured from the start of the first attempt.
     ///
     /// It never stops a running attempt. With a limit of zero, no attempt is made.
     pub fn max_duration(self, limit: Duration) -> Self {
-        self.edit(|policy| policy.limits.max_duration = Some(limit))
+        self.edit(|policy| policy.settings.max_duration = Some(limit))
     }
 
     /// Draws retries from a [`Budget`], given by value, as a `&'static` or in an `Arc`.
     pub fn budget(self, budget: impl Borrow<Budget> + Send + Sync + 'static) -> Self {
-        self.edit(|policy| policy.budget = Some(Arc::new(budget)))
+        self.edit(|policy| policy.settings.budget = Some(Arc::new(budget)))
     }
 
     /// Runs `hook` before each wait, in place of any earlier hook.
@@ -118,12 +139,23 @@ impl<E> Caller<E> {
         self.edit(|policy| policy.on_retry = Some(Arc::new(hook)))
     }
 
-    pub(crate) fn rule(self, rule: Rule<E>) -> Self {
-        self.edit(|policy| policy.rules.push(rule))
+    fn backoff(
+        self,
+        label: &'static str,
+        choose: impl Fn(Question<'_, E>) -> Option<BackoffStrategy> + Send + Sync + 'static,
+    ) -> Self {
+        let key = self.policy.rules.next_key();
+        let rule = move |asked: Question<'_, E>| match asked.stops_only {
+            true => Matched::Nothing,
+            false => Matched::built(key, label, choose(asked)),
+        };
+        self.edit(|policy| policy.rules.push(1, rule))
     }
 
     pub(crate) fn edit(mut self, change: impl FnOnce(&mut Policy<E>)) -> Self {
-        change(Arc::make_mut(&mut self.policy));
+        let policy = Arc::make_mut(&mut self.policy);
+        change(policy);
+        policy.refresh();
         self
     }
 }
@@ -134,21 +166,21 @@ impl<E> Default for Caller<E> {
     }
 }
 
-impl<E> Clone for Caller<E> {
+impl<E, T: ?Sized> Clone for Caller<E, T> {
     fn clone(&self) -> Self {
-        Self { policy: Arc::clone(&self.policy) }
+        Self { policy: Arc::clone(&self.policy), ok_rules: self.ok_rules.clone() }
     }
 }
 
-impl<E> fmt::Debug for Caller<E> {
+impl<E, T: ?Sized> fmt::Debug for Caller<E, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let policy = &*self.policy;
+        let Policy { rules, settings, .. } = &*self.policy;
         f.debug_struct("Caller")
-            .field("rules", &policy.rules.iter().map(Rule::width).sum::<usize>())
-            .field("on_any", &policy.any)
-            .field("max_retries", &Some(policy.limits.max_retries).filter(|&n| n < u64::MAX))
-            .field("max_duration", &policy.limits.max_duration)
-            .field("budget", &policy.budget())
+            .field("rules", &rules.count)
+            .field("on_any", &rules.any)
+            .field("max_retries", &settings.max_retries)
+            .field("max_duration", &settings.max_duration)
+            .field("budget", &settings.budget())
             .finish_non_exhaustive()
     }
 }

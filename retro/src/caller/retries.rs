@@ -4,18 +4,18 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Caller;
+use super::output::OkRules;
+use super::steps::{Call, Entries, Failure, Ledger, Terms};
 use crate::Reason;
-use crate::call::{Entries, Ledger};
-use crate::time::Stopwatch;
+use crate::time::{Stopwatch, Timeline};
 
 /// The state of one call, for your own loop, stream or runtime. See [`Caller::start`].
 pub struct Retries<E> {
     caller: Caller<E>,
-    ledger: Entries,
-    stopwatch: Stopwatch,
+    call: Call<Entries, Stopwatch, ()>,
 }
 
-impl<E> Caller<E> {
+impl<E, T: ?Sized> Caller<E, T> {
     /// Begins a call whose attempts and waits are yours to make. `max_duration` runs from here.
     ///
     /// # Examples
@@ -31,9 +31,13 @@ impl<E> Caller<E> {
     /// ```
     #[must_use]
     pub fn start(&self) -> Retries<E> {
-        let stopwatch = self.policy.stopwatch(Stopwatch::asynchronous);
-        Retries { caller: self.clone(), ledger: Entries::NEW, stopwatch }
+        let caller = Caller { policy: self.policy.clone(), ok_rules: OkRules::NONE };
+        Retries { call: begin(&caller), caller }
     }
+}
+
+fn begin<E>(caller: &Caller<E>) -> Call<Entries, Stopwatch, ()> {
+    Caller::__begin(Entries::NEW, Terms::NONE.over(caller).terms.stopwatch(Timeline::Async), ())
 }
 
 impl<E> Retries<E> {
@@ -43,13 +47,15 @@ impl<E> Retries<E> {
     ///
     /// The reason to give up instead.
     pub fn next(&mut self, error: &E) -> Result<Duration, Reason> {
-        let policy = &self.caller.policy;
-        policy.decide(&policy.decider(self.stopwatch, Some(error)), &mut self.ledger, error)
+        let options = Terms::NONE.over(&self.caller);
+        let failure = Failure { error: Some(error), timed_out: false, describe: None };
+        let grant = options.after_failure(&mut self.call, None, &failure)?;
+        options.after_hook(&mut self.call, grant, &failure)
     }
 
     /// Reports that the call succeeded, which refills the policy's budget if it has one.
     pub fn succeed(self) {
-        self.caller.policy.succeed();
+        self.call.after_success(&Terms::NONE.over(&self.caller).terms);
     }
 }
 
@@ -57,7 +63,7 @@ impl<E> fmt::Debug for Retries<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Retries")
             .field("caller", &self.caller)
-            .field("retries", &self.ledger.retries())
+            .field("retries", &self.call.ledger.retries())
             .finish_non_exhaustive()
     }
 }

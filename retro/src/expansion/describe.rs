@@ -1,15 +1,19 @@
-//! An error's text, if its type has any. Method lookup falls through `Deref` when it has not.
+//! How to get an error's text, if its type has any. Method lookup falls through `Deref` when it
+//! has not.
 
 use std::fmt::Display;
 use std::ops::Deref;
 
+use crate::caller::steps::Describer;
+
+/// The error is there only to infer `E`.
 pub struct Describe<'a, E>(pub Option<&'a E>);
 
 pub struct Textless;
 
-impl<'a, E: Display> Describe<'a, E> {
-    pub fn text(&self) -> Option<&'a dyn Display> {
-        self.0.map(|error| error as _)
+impl<E: Display> Describe<'_, E> {
+    pub fn text(&self) -> Describer<E> {
+        Some(|error| error)
     }
 }
 
@@ -22,7 +26,7 @@ impl<E> Deref for Describe<'_, E> {
 }
 
 impl Textless {
-    pub fn text<'a>(&self) -> Option<&'a dyn Display> {
+    pub fn text<E>(&self) -> Describer<E> {
         None
     }
 }

@@ -1,12 +1,10 @@
 //! Running one attempt and taking its `Result` apart, whatever alias spells it.
-//!
-//! Results are matched by value and rebuilt inline, and errors are only lent to the cold path.
-//! That is what lets the optimiser keep a success in registers.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::Reason;
+use crate::caller::steps::cold;
 
 #[diagnostic::on_unimplemented(
     message = "a retried function must return a `Result`, but this one returns `{Self}`",
@@ -20,17 +18,17 @@ pub trait Fallible: Sized {
     fn split(self) -> Result<Self::Value, Self::Error>;
     fn join(result: Result<Self::Value, Self::Error>) -> Self;
 
-    /// A whole turn of the loop for a policy of error rules and limits alone. One generic call is
-    /// much quicker to type-check than the same matches in every function.
+    /// Lends an error to `after_failure`, for a policy whose success has no steps. One generic call
+    /// is much quicker to type-check than the general steps, and leaves one cold call in the function.
     #[inline(always)]
-    fn step<L>(
+    fn settle<C>(
         self,
-        ledger: &mut L,
-        rules: impl FnOnce(&Self::Error, &mut L) -> Result<Duration, Reason>,
+        call: &mut C,
+        after_failure: impl FnOnce(&mut C, &Self::Error) -> Result<Duration, Reason>,
     ) -> ControlFlow<Self, Duration> {
         match self.split() {
             Ok(value) => ControlFlow::Break(Self::join(Ok(value))),
-            Err(error) => match cold(&error, ledger, rules) {
+            Err(error) => match cold(|| after_failure(call, &error)) {
                 Ok(wait) => ControlFlow::Continue(wait),
                 Err(_) => ControlFlow::Break(Self::join(Err(error))),
             },
@@ -65,11 +63,4 @@ pub fn once<R>(body: impl FnOnce() -> R) -> R {
 /// Stands behind `if false`, where it fixes an async block's type before the body is checked.
 pub fn never<R>() -> R {
     unreachable!()
-}
-
-/// Keeps rule matching and strategy building out of the function that succeeds.
-#[cold]
-#[inline(never)]
-pub fn cold<E, L, D>(error: &E, ledger: &mut L, rules: impl FnOnce(&E, &mut L) -> D) -> D {
-    rules(error, ledger)
 }

@@ -1,24 +1,30 @@
 //! What the macros' expansions call, exported as `__private`. None of it is public API.
 
 mod describe;
+mod ending;
 mod fallible;
-mod options;
-pub mod stored;
+mod hooks;
+mod values;
+pub mod written;
 
 pub use std::ops::ControlFlow::{Break, Continue};
 pub use std::option::Option::{None, Some};
 pub use std::result::Result::{Err, Ok};
-pub use std::time::Duration;
 
-pub use crate::chain::{BorrowedProbe, Probe};
-#[cfg(feature = "__queue")]
-pub use crate::chain::{Links, Text};
 pub use describe::Describe;
+pub use ending::*;
 pub use fallible::*;
-pub use options::*;
+pub use hooks::*;
+pub use values::*;
 
-pub use crate::call::{Counts, Decider, Entries, Ledger, Matched};
-pub use crate::time::Stopwatch;
+pub use crate::caller::rules::{Matched, Question};
+pub use crate::caller::steps::{Attempted, Counts, Entries, Terms};
+#[cfg(feature = "tokio")]
+pub use crate::caller::timeout::SharedTimeout;
+#[cfg(feature = "__queue")]
+pub use crate::chain::Text;
+pub use crate::chain::{BorrowedProbe, Probe};
 pub use crate::time::blocking::*;
 #[cfg(feature = "tokio")]
 pub use crate::time::timer::{sleep, sleep_unless_cancelled, timeout};
+pub use crate::time::{Stopwatch, Timeline};

@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub(crate) mod blocking;
+mod interrupt;
 #[doc(hidden)]
 mod stopwatch;
 #[cfg(feature = "test-util")]
@@ -10,4 +11,5 @@ pub mod test;
 #[doc(hidden)]
 pub(crate) mod timer;
 
-pub use stopwatch::Stopwatch;
+pub(crate) use interrupt::{Interrupt, Token};
+pub use stopwatch::{Clock, Stopwatch, Timeline};

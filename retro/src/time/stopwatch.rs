@@ -2,6 +2,31 @@
 
 use std::time::{Duration, Instant};
 
+/// A call's clock: a [`Stopwatch`], or `()` where no option can ever ask for the time.
+pub trait Clock {
+    fn read(&mut self) -> Stopwatch;
+}
+
+impl Clock for () {
+    fn read(&mut self) -> Stopwatch {
+        Stopwatch::idle(Timeline::Blocking)
+    }
+}
+
+impl Clock for Stopwatch {
+    #[inline]
+    fn read(&mut self) -> Stopwatch {
+        *self
+    }
+}
+
+/// Blocking waits do not move a paused tokio clock, so blocking calls must not read it.
+#[derive(Clone, Copy, Debug)]
+pub enum Timeline {
+    Blocking,
+    Async,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Stopwatch {
     start: Start,
@@ -11,38 +36,31 @@ pub struct Stopwatch {
 
 #[derive(Clone, Copy, Debug)]
 enum Start {
-    Never,
-    /// Blocking waits do not move a paused tokio clock, so blocking calls must not read it.
+    Idle(Timeline),
     System(Instant),
     #[cfg(feature = "tokio")]
     Tokio(tokio::time::Instant),
 }
 
 impl Stopwatch {
-    /// For a call that needs no clock. It always reads zero.
-    pub const IDLE: Self = Self {
-        start: Start::Never,
-        #[cfg(feature = "test-util")]
-        virtual_start: None,
-    };
-
-    #[inline]
-    pub fn blocking() -> Self {
-        Self::new(Start::System(Instant::now()))
-    }
-
-    #[inline]
-    pub fn asynchronous() -> Self {
-        #[cfg(feature = "tokio")]
-        return Self::new(Start::Tokio(tokio::time::Instant::now()));
-        #[cfg(not(feature = "tokio"))]
-        return Self::blocking();
-    }
-
-    #[inline]
-    fn new(start: Start) -> Self {
+    /// It reads zero.
+    #[inline(always)]
+    pub(crate) fn idle(timeline: Timeline) -> Self {
         Self {
-            start,
+            start: Start::Idle(timeline),
+            #[cfg(feature = "test-util")]
+            virtual_start: None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn start(timeline: Timeline) -> Self {
+        Self {
+            start: match timeline {
+                #[cfg(feature = "tokio")]
+                Timeline::Async => Start::Tokio(tokio::time::Instant::now()),
+                _ => Start::System(Instant::now()),
+            },
             #[cfg(feature = "test-util")]
             virtual_start: crate::test::now(),
         }
@@ -51,7 +69,7 @@ impl Stopwatch {
     #[inline]
     pub(crate) fn elapsed(&self) -> Duration {
         match self.start {
-            Start::Never => Duration::ZERO,
+            Start::Idle(_) => Duration::ZERO,
             Start::System(start) => self.virtual_elapsed().unwrap_or_else(|| start.elapsed()),
             #[cfg(feature = "tokio")]
             Start::Tokio(start) => {

@@ -93,3 +93,27 @@ pub async fn timeout<F: Future>(
         None => Ok(attempt.await),
     }
 }
+
+/// A time limit that starts a timer only once the work under it has to wait.
+pub(crate) struct Alarm {
+    at: tokio::time::Instant,
+    timer: Option<Pin<Box<tokio::time::Sleep>>>,
+}
+
+impl Alarm {
+    pub fn after(limit: Duration) -> Self {
+        Self { at: tokio::time::Instant::now() + clamp(limit), timer: None }
+    }
+
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        // Work that uses up tokio's cooperative budget on every poll would starve the timer.
+        if tokio::time::Instant::now() >= self.at {
+            return Poll::Ready(());
+        }
+        let at = self.at;
+        self.timer
+            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)))
+            .as_mut()
+            .poll(context)
+    }
+}

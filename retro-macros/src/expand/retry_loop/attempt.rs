@@ -9,15 +9,12 @@ use crate::tokens::generated_at;
 
 impl RetryLoop<'_> {
     pub(super) fn attempt_variable(&self) -> Option<TokenStream> {
-        let private = &self.paths.private;
         let name = self.policy.attempt.as_ref()?;
-        let max_duration = self.max_duration();
-        let number = generate!(#private::Ledger::retries(&ledger) + 1);
-        let attempt = generate!(#private::attempt(#number, stopwatch, #max_duration));
-        Some(match self.token() {
-            Some(token) => generate!(let #name = #private::cancellable(#attempt, #token);),
-            None => generate!(let #name = #attempt;),
-        })
+        let terms = match self.policy.caller {
+            Some(_) => self.early_options().into_iter().chain(generate!(.terms)).collect(),
+            None => self.terms(),
+        };
+        Some(generate!(let #name = call.attempt(#terms);))
     }
 
     /// One attempt: a closure's result, or a future. Neither is `move`, so the parameters stay the
@@ -41,27 +38,42 @@ impl RetryLoop<'_> {
         if self.site.is_async { generate!(#body.await) } else { body }
     }
 
-    /// One attempt's result. Under a timeout it also sets `timed_out`.
+    /// One attempt, under its own timeout or a shared one, as an `Attempted`.
     pub(super) fn run(&self) -> TokenStream {
-        let Some(limit) = &self.policy.timeout else {
-            return self.split(self.finished_body());
+        let (policy, private) = (self.policy, &self.paths.private);
+        let returned = |result| {
+            let result = self.split(result);
+            generate!(#private::Attempted::returned(#result))
         };
-        let (private, body) = (&self.paths.private, self.body());
-        let limit = strategy::time_limit(Some(limit), self.paths);
-        let error = (self.policy.timeout_error.clone())
-            .unwrap_or_else(|| self.converted("timeout", generate!(FromTimedOut::timed_out)));
-        let split = self.split(generate!(result));
-        generate!({
-            let limit = #limit;
-            let finished = {
-                let attempt = ::core::pin::pin!(#body);
-                #private::timeout(limit, attempt).await
-            };
-            timed_out = finished.is_err();
-            match finished {
-                #private::Ok(result) => #split,
-                #private::Err(_) => #private::Err(#error),
+        match (policy.option("timeout"), &policy.timeout) {
+            (Some(option), Some(limit)) => {
+                let (body, returned) = (self.body(), returned(generate!(result)));
+                let limit = strategy::time_limit(Some(limit), self.paths);
+                let converted =
+                    || self.paths.conversion(option, generate!(FromTimedOut::timed_out));
+                let error = policy.timeout_error.clone().unwrap_or_else(converted);
+                generate!({
+                    let limit = #limit;
+                    let finished = {
+                        let attempt = ::core::pin::pin!(#body);
+                        #private::timeout(limit, attempt).await
+                    };
+                    match finished {
+                        #private::Ok(result) => #returned,
+                        #private::Err(_) => #private::Attempted::timed_out(#error),
+                    }
+                })
             }
-        })
+            (None, _) if self.site.is_async && policy.caller.is_some() => {
+                let (body, options) = (self.body(), self.early_options());
+                generate!({
+                    let mut timeout = #private::SharedTimeout::none();
+                    timeout.start(#options);
+                    let attempt = ::core::pin::pin!(#body);
+                    timeout.run(attempt).await
+                })
+            }
+            _ => returned(self.finished_body()),
+        }
     }
 }

@@ -8,22 +8,10 @@ use crate::declaration::Hook;
 use crate::tokens::{first_span, generated_at};
 
 impl RetryLoop<'_> {
-    pub(super) fn notify(&self, hook: &Hook) -> TokenStream {
-        let private = &self.paths.private;
-        let error = self.lent_error();
-        let call =
-            self.call_hook(hook, generate!(#private::retry(attempts, wait, #error)), generate!(()));
-        let decision = match self.policy.max_duration.is_some() || self.policy.caller.is_some() {
-            true => {
-                let decider = self.decider(error);
-                generate!(#decider.confirm(attempts, wait))
-            }
-            false => generate!(decision),
-        };
-        generate! {
-            let decision =
-                if let #private::Ok(wait) = decision { #call; #decision } else { decision };
-        }
+    pub(super) fn retry_hooks(&self) -> TokenStream {
+        let call = |hook| self.call_hook(hook, generate!(retrying.retry()), generate!(()));
+        let calls = self.policy.on_retry.iter().map(call);
+        generate!(#(#calls;)*)
     }
 
     pub(super) fn call_hook(

@@ -1,20 +1,22 @@
-//! The loop that `#[retro]` puts around a body. An option that is not used emits nothing.
+//! The loop that `#[retro]` puts around a body: the body, the rules, and calls of `Caller`'s steps.
+//! An option that is not used emits nothing.
 //!
 //! The loop stands in the function itself. Passing the body to a driver as `FnMut() -> Future`
 //! would refuse `&mut self`, and as `AsyncFnMut` would lose `Send`.
 
 mod attempt;
-mod exit;
 mod hooks;
-mod turn;
+mod options;
+mod result;
 
 use proc_macro2::{Ident, TokenStream};
 use quote::quote_spanned;
 
-use super::{Paths, strategy};
-use crate::declaration::{Action, Declaration, Subject};
+use super::Paths;
+use super::rules::{Failure, Rules};
+use crate::declaration::{Action, Declaration};
 use crate::function::{Output, Site};
-use crate::tokens::{first_span, generated_at};
+use crate::tokens::generated_at;
 
 pub struct RetryLoop<'a> {
     pub policy: &'a Declaration,
@@ -26,127 +28,121 @@ pub struct RetryLoop<'a> {
 
 impl RetryLoop<'_> {
     pub fn expand(&self) -> TokenStream {
-        let set_up = self.set_up();
-        let cancel_check = self.cancel_check();
-        let attempt_variable = self.attempt_variable();
-        let turn = if self.is_plain() { self.plain_turn() } else { self.full_turn() };
-        let wait = self.wait();
-        // `turn` yields only the wait, so the failed result is gone before it begins.
-        let attempts = generate!(loop { #cancel_check #attempt_variable let wait = #turn; #wait; });
-        match &self.policy.on_give_up {
-            Some(hook) => {
-                let result = &self.output.result;
-                let give_up = self.call_hook(hook, generate!(failure), generate!(#result));
-                generate!(#set_up let failure = #attempts; #give_up)
-            }
-            None => generate!(#set_up #attempts),
-        }
-    }
-
-    fn is_plain(&self) -> bool {
-        let policy = self.policy;
-        [&policy.cancel, &policy.budget, &policy.caller].iter().all(|option| option.is_none())
-            && policy.timeout.is_none()
-            && policy.on_retry.is_none()
-            && policy.on_give_up.is_none()
-            && !self.has_ok_rules()
-    }
-
-    fn has_ok_rules(&self) -> bool {
-        self.policy.rules.iter().any(|rule| matches!(rule.matcher.subject, Subject::Success))
-    }
-
-    /// Whether a cancelled wait has an `on_give_up` to hand the last error to.
-    fn keeps_last_error(&self) -> bool {
-        self.policy.cancel.is_some() && self.policy.on_give_up.is_some()
-    }
-
-    fn set_up(&self) -> TokenStream {
-        let (policy, private) = (self.policy, &self.paths.private);
-        let needs_sequences = policy.caller.is_some()
-            || policy.rules.iter().any(
-                |rule| matches!(&rule.action, Action::Backoff(backoff) if backoff.is_opaque()),
-            );
-        let count = policy.rules.len();
-        let mut code = match needs_sequences {
-            true => generate!(let mut ledger = #private::Entries::NEW;),
-            false => generate!(let mut ledger = #private::Counts::<#count>::NEW;),
-        };
-        // A limit that is computed, such as the time left to a deadline, must be computed once.
-        if let Some(limit) = policy.max_retries.as_ref().filter(|limit| limit.literal.is_none()) {
-            let limit = strategy::retry_limit(Some(limit), self.paths);
-            code.extend(generate!(let max_retries = #limit;));
-        }
-        if let Some(limit) = policy.max_duration.as_ref().filter(|limit| limit.literal.is_none()) {
-            let limit = strategy::time_limit(Some(limit), self.paths);
-            code.extend(generate!(let max_duration = #limit;));
-        }
-        let start = match self.site.is_async {
-            true => generate!(#private::Stopwatch::asynchronous),
-            false => generate!(#private::Stopwatch::blocking),
-        };
-        if policy.max_duration.is_some() || policy.attempt.is_some() {
-            code.extend(generate!(let stopwatch = #start();));
-        } else if let Some(caller) = self.caller() {
-            code.extend(generate!(let stopwatch = #private::stored::stopwatch(#caller, #start);));
-        }
-        if self.keeps_last_error() {
-            code.extend(generate!(let mut last = #private::None;));
-        }
-        code
-    }
-
-    // These three are borrowed at each use, so that the body may borrow `self` mutably in between.
-    fn caller(&self) -> Option<TokenStream> {
-        self.policy.caller.as_ref().map(borrowed)
-    }
-
-    fn budget(&self) -> Option<TokenStream> {
-        self.policy.budget.as_ref().map(borrowed)
-    }
-
-    fn token(&self) -> Option<TokenStream> {
-        self.policy.cancel.as_ref().map(borrowed)
-    }
-
-    fn max_duration(&self) -> TokenStream {
-        let private = &self.paths.private;
-        match (&self.policy.max_duration, self.caller()) {
-            (_, Some(caller)) => generate!(#private::stored::max_duration(#caller)),
-            (Some(limit), _) if limit.literal.is_none() => generate!(max_duration),
-            (limit, _) => strategy::time_limit(limit.as_ref(), self.paths),
-        }
-    }
-
-    /// A call of `From` whose absence is reported at the option's name.
-    fn converted(&self, option: &str, conversion: TokenStream) -> TokenStream {
-        let span = generated_at(self.policy.option(option).unwrap_or(self.name).span());
-        let private = self.paths.private_at(span);
-        let conversion = conversion.into_iter().map(|mut token| {
-            token.set_span(span);
-            token
-        });
-        quote_spanned!(span=> #private::#(#conversion)*())
-    }
-
-    /// Every use has the return type's span, so one that is no `Result` gives a single error there.
-    fn fallible(&self) -> TokenStream {
-        let (private, Output { result, span, .. }) = (&self.paths.private, self.output);
+        let (begin, attempt, wait) = (self.begin(), self.attempt_variable(), self.wait());
+        // Each turn yields only the wait, so the failed result is gone before that begins.
         if self.is_plain() {
-            return quote_spanned!(generated_at(*span)=> <#result as #private::Fallible>);
+            let turn = self.settle();
+            return generate!(#begin loop { #attempt let wait = #turn; #wait; });
         }
-        let (located, span) = (self.paths.private_at(*span), generated_at(*span));
-        quote_spanned!(span=> <#located::Returned<#result> as #private::Fallible>)
+        let (private, options, turn) = (&self.paths.private, self.early_options(), self.steps());
+        let result = self.result(generate!(loop {
+            if let #private::Err(refusal) = call.before_attempt(#options) {
+                break #private::Err(refusal);
+            }
+            #attempt
+            let wait = #turn;
+            #wait;
+        }));
+        generate!(#begin #result)
     }
 
-    fn split(&self, result: TokenStream) -> TokenStream {
-        let fallible = self.fallible();
-        quote_spanned!(generated_at(self.output.span)=> #fallible::split(#result))
+    /// Whether it has only error rules and limits, for which the steps come as one.
+    fn is_plain(&self) -> bool {
+        const PLAIN: [&str; 5] = ["on", "max_retries", "max_duration", "attempt", "crate"];
+        self.policy.written.iter().all(|option| PLAIN.iter().any(|plain| option == plain))
+            && !self.policy.has_ok_rules()
     }
 
-    fn join(&self, result: TokenStream) -> TokenStream {
-        let fallible = self.fallible();
-        quote_spanned!(generated_at(self.output.span)=> #fallible::join(#result))
+    fn has_sequences(&self) -> bool {
+        let is_opaque = |action: &Action| matches!(action, Action::Backoff(it) if it.is_opaque());
+        self.policy.rules.iter().any(|rule| is_opaque(&rule.action))
+    }
+
+    fn begin(&self) -> TokenStream {
+        let (policy, Paths { retro, private }) = (self.policy, self.paths);
+        let count = policy.rules.len();
+        let ledger = match self.has_sequences() || policy.caller.is_some() {
+            true => generate!(#private::Entries::NEW),
+            false => generate!(#private::Counts::<#count>::NEW),
+        };
+        let timeline = || match self.site.is_async {
+            true => generate!(#private::Timeline::Async),
+            false => generate!(#private::Timeline::Blocking),
+        };
+        let clock = if policy.max_duration.is_some() || policy.attempt.is_some() {
+            let timeline = timeline();
+            generate!(#private::Stopwatch::start(#timeline))
+        } else if policy.caller.is_some() {
+            let (options, timeline) = (self.early_options(), timeline());
+            generate!(#options.terms.stopwatch(#timeline))
+        } else {
+            generate!(())
+        };
+        // Only `on_give_up` can be handed the last error of a cancelled wait.
+        let last = match policy.cancel.is_some() && policy.on_give_up.is_some() {
+            true => generate!(#private::None),
+            false => generate!(()),
+        };
+        let limits = self.computed_limits();
+        generate!(#limits let mut call = #retro::Caller::__begin(#ledger, #clock, #last);)
+    }
+
+    fn settle(&self) -> TokenStream {
+        let (private, fallible) = (&self.paths.private, self.fallible());
+        let (body, terms) = (self.finished_body(), self.terms());
+        let rules = self.error_rules(Failure::Returned);
+        let ledger = self.has_sequences().then(|| generate!(let ledger = &mut call.ledger;));
+        let after_failure = generate!(|call, error| {
+            #ledger
+            let matched = #rules;
+            call.after_plain_failure(matched, error, #terms)
+        });
+        quote_spanned! {generated_at(self.output.span)=>
+            match #fallible::settle(#body, &mut call, #after_failure) {
+                #private::Break(result) => return result,
+                #private::Continue(wait) => wait,
+            }
+        }
+    }
+
+    fn steps(&self) -> TokenStream {
+        let (private, options) = (&self.paths.private, self.options());
+        let (run, hooks) = (self.run(), self.retry_hooks());
+        let error_rules = self.error_rules(Failure::MayBeTimeout);
+        let ok_rules = self.policy.has_ok_rules().then(|| {
+            let rules = self.rules(Failure::Returned).for_successes();
+            generate!(.ok_rules(&mut call, |result, ledger| 'rules: { #rules }))
+        });
+        generate!({
+            let attempted = #run;
+            let attempted =
+                attempted.error_rules(&mut call, |error, timed_out, ledger| #error_rules) #ok_rules;
+            let retrying = match attempted.after_attempt(&mut call, #options) {
+                #private::Break(ending) => break ending,
+                #private::Continue(retrying) => retrying,
+            };
+            #hooks
+            let next = retrying.after_hook(&mut call, #options);
+            match next {
+                #private::Break(ending) => break ending,
+                #private::Continue(wait) => wait,
+            }
+        })
+    }
+
+    fn rules(&self, failure: Failure) -> Rules<'_> {
+        Rules::new(self.policy, self.paths, failure, self.output.error_borrows)
+    }
+
+    /// The first match, and how to get the error's text for an event.
+    fn error_rules(&self, failure: Failure) -> TokenStream {
+        let (private, rules) = (&self.paths.private, self.rules(failure).for_errors());
+        match cfg!(feature = "tracing") {
+            true => {
+                generate!(('rules: { #rules }, #private::Describe(#private::Some(error)).text()))
+            }
+            false => generate!(('rules: { #rules }, #private::None)),
+        }
     }
 
     fn wait(&self) -> TokenStream {
@@ -160,9 +156,4 @@ impl RetryLoop<'_> {
             (false, Some(token)) => generate!(#private::block_unless_cancelled(wait, #token)),
         }
     }
-}
-
-/// Deref coercion then accepts the value, a reference to it, or an `Arc` of it.
-fn borrowed(expression: &TokenStream) -> TokenStream {
-    quote_spanned!(generated_at(first_span(expression))=> &(#expression))
 }

@@ -1,6 +1,7 @@
 //! What `#[retro::task]` expands to: one delivery, from its stored payload to its outcome.
 
 mod attempt;
+mod counts;
 mod outcome;
 mod payload;
 mod run;

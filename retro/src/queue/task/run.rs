@@ -1,7 +1,6 @@
 //! One attempt of a job, and the decision on its failure.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +8,18 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::attempt::ATTEMPT;
+use super::counts::StoredCounts;
 use super::outcome::{Chain, Outcome};
 use super::payload::Fields;
 use crate::attempt::JobRun;
-use crate::backoff::Sequence;
-use crate::call::{Decider, Entries, Ledger, Matched};
+use crate::caller::rules::Matched;
+use crate::caller::steps::{Entries, Terms};
 use crate::chain::{Links, Text};
-use crate::decision::Limits;
-use crate::events::Origin;
 use crate::queue::DeadReason;
 use crate::queue::store::Claimed;
-use crate::time::Stopwatch;
 use crate::time::timer;
-use crate::{Attempt, CancellationToken, TimedOut};
+use crate::time::{Stopwatch, Timeline};
+use crate::{Attempt, Caller, CancellationToken, TimedOut};
 
 /// Nobody waits on a job, so it can honour a much longer hint than a call.
 const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
@@ -58,14 +56,14 @@ impl Delivery {
         Fields::parse(&self.job.payload)
     }
 
-    pub fn start(&self, limits: TaskLimits) -> Run<'_> {
+    pub fn start(&self, limits: TaskLimits) -> Started<'_> {
         let earlier = self.job.claimed_at.saturating_sub(self.job.started_at);
         let earlier = Duration::from_millis(earlier.try_into().unwrap_or(0));
-        Run { delivery: self, limits, earlier, stopwatch: Stopwatch::asynchronous() }
+        Started { delivery: self, limits, earlier, stopwatch: Stopwatch::start(Timeline::Async) }
     }
 }
 
-pub struct Run<'a> {
+pub struct Started<'a> {
     delivery: &'a Delivery,
     limits: TaskLimits,
     /// From the start of the job's first attempt to the start of this one.
@@ -73,7 +71,7 @@ pub struct Run<'a> {
     stopwatch: Stopwatch,
 }
 
-impl Run<'_> {
+impl Started<'_> {
     pub fn attempt(&self) -> Attempt {
         let Delivery { job, abandon, .. } = self.delivery;
         Attempt {
@@ -117,65 +115,30 @@ impl Run<'_> {
         let error = Chain::new(
             std::iter::once(text.to_string()).chain(causes.map(|cause| cause.0.clone())),
         );
-        let decider = Decider {
-            limits: Limits {
-                max_retries: job.max_retries.unwrap_or(self.limits.max_retries),
-                max_duration: self
-                    .limits
-                    .max_duration
-                    .map(|limit| limit.saturating_sub(self.earlier)),
-                max_after: DEFAULT_MAX_AFTER,
-            },
-            stopwatch: self.stopwatch,
-            origin: Origin { module: "retro::queue", function: &job.task, error: Some(text) },
-            ..Decider::NEW
-        };
+        let max_duration = self.limits.max_duration.map(|limit| limit.saturating_sub(self.earlier));
+        let mut terms = Terms::NONE
+            .max_retries(job.max_retries.unwrap_or(self.limits.max_retries))
+            .max_duration(max_duration)
+            .origin("retro::queue", &job.task);
+        terms.max_after = DEFAULT_MAX_AFTER;
+        let mut call = Caller::__begin(StoredCounts::read(job, sequences), self.stopwatch, ());
+        let mut decision = call.decision(&terms, Some(text));
         let dead = |reason, error| Outcome::Dead { reason: DeadReason::of(reason), error };
         match verdict {
             Verdict::Reject => Outcome::Rejected { error },
             Verdict::Requeue => {
                 let wait = if job.requeues < FREE_REQUEUES { Duration::ZERO } else { REQUEUE_WAIT };
-                match decider.confirm(job.attempt, wait) {
+                match decision.after_free_failure(wait) {
                     Ok(wait) => Outcome::Requeue { wait, error },
                     Err(reason) => dead(reason, error),
                 }
             }
             Verdict::Rule(matched) => {
-                let mut ledger = StoredCounts::read(job, &matched, sequences);
-                match decider.decide(&mut ledger, matched) {
-                    Ok(wait) => Outcome::Retry { wait, counts: ledger.write(), error },
+                match decision.after_failure(matched).and_then(|grant| decision.after_hook(grant)) {
+                    Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error },
                     Err(reason) => dead(reason, error),
                 }
             }
         }
-    }
-}
-
-/// A job's counts, keyed by matcher so that they survive a deploy which reorders the rules.
-struct StoredCounts<'a> {
-    counts: BTreeMap<String, u64>,
-    label: &'static str,
-    sequences: &'a mut Entries,
-}
-
-impl<'a> StoredCounts<'a> {
-    fn read(job: &Claimed, matched: &Matched, sequences: &'a mut Entries) -> Self {
-        let counts = job.counts.as_deref().and_then(|json| serde_json::from_str(json).ok());
-        let label = if let Matched::Backoff { label, .. } = matched { label } else { "" };
-        Self { counts: counts.unwrap_or_default(), label, sequences }
-    }
-
-    fn write(self) -> String {
-        serde_json::Value::from_iter(self.counts).to_string()
-    }
-}
-
-impl Ledger for StoredCounts<'_> {
-    fn retries(&self) -> u64 {
-        self.counts.values().sum()
-    }
-
-    fn entry(&mut self, rule: usize) -> (&mut u64, Option<&mut Sequence>) {
-        (self.counts.entry(self.label.to_owned()).or_default(), self.sequences.entry(rule).1)
     }
 }

@@ -1,10 +1,9 @@
-//! The values behind the attribute's options and actions.
+//! The values that an option may be given, and the errors that it may make.
 
 use std::time::Duration;
 
 use crate::backoff::{Count, Generator};
-use crate::time::Stopwatch;
-use crate::{Attempt, BackoffStrategy, Budget, Cancelled, Error, Reason, Retry, TimedOut};
+use crate::{Attempt, BackoffStrategy, Cancelled, TimedOut};
 
 #[diagnostic::on_unimplemented(
     message = "a number of retries is an unsigned integer or an `Option` of one, not `{Self}`"
@@ -87,44 +86,7 @@ pub fn started() -> BackoffStrategy {
     BackoffStrategy::new(Generator::Started)
 }
 
-#[inline]
-pub fn attempt(number: u64, stopwatch: Stopwatch, max_duration: Option<Duration>) -> Attempt {
-    Attempt::new(number, stopwatch, max_duration)
-}
-
 /// The attempt of a function that is called with no policy around it.
 pub fn first_attempt() -> Attempt {
     Attempt::first()
-}
-
-#[cfg(feature = "tokio")]
-#[inline]
-pub fn cancellable(attempt: Attempt, token: &crate::CancellationToken) -> Attempt {
-    Attempt { cancel: Some(token.clone()), ..attempt }
-}
-
-#[inline]
-pub fn deposit(budget: &Budget) {
-    budget.deposit();
-}
-
-pub fn retry<E>(attempt: u64, delay: Duration, error: Option<&E>) -> Retry<'_, E> {
-    Retry { attempt, delay, error }
-}
-
-pub fn gave_up<E>(reason: Reason, attempts: u64, last: Option<E>) -> Error<E> {
-    Error::new(reason, attempts, last)
-}
-
-/// Calls a hook. The bound is what lets a closure's parameter go without a type.
-#[inline]
-pub fn hook<A, R>(argument: A, hook: impl FnOnce(A) -> R) -> R {
-    hook(argument)
-}
-
-/// Types an async hook, and hands it back. Awaited behind a generic function, its future could
-/// not be proved `Send` once the argument has a lifetime.
-#[inline]
-pub fn async_hook<A, R, F: AsyncFnOnce(A) -> R>(argument: A, hook: F) -> (A, F) {
-    (argument, hook)
 }

@@ -1,0 +1,79 @@
+//! The options, as each step is given them.
+//!
+//! `caller`, `budget` and `cancel` are borrowed anew for each step, so that the body and the hooks
+//! may borrow `self` mutably in between.
+
+use proc_macro2::TokenStream;
+use quote::quote_spanned;
+use syn::ext::IdentExt;
+
+use super::RetryLoop;
+use crate::expand::strategy;
+use crate::tokens::{first_span, generated_at};
+
+impl RetryLoop<'_> {
+    /// A limit that is computed, such as the time left to a deadline, must be computed once.
+    pub(super) fn computed_limits(&self) -> TokenStream {
+        let mut code = TokenStream::new();
+        if let Some(limit) = self.policy.max_retries.as_ref().filter(|it| it.literal.is_none()) {
+            let limit = strategy::retry_limit(Some(limit), self.paths);
+            code.extend(generate!(let max_retries = #limit;));
+        }
+        if let Some(limit) = self.policy.max_duration.as_ref().filter(|it| it.literal.is_none()) {
+            let limit = strategy::time_limit(Some(limit), self.paths);
+            code.extend(generate!(let max_duration = #limit;));
+        }
+        code
+    }
+
+    /// The function's own options, but for `budget`.
+    pub(super) fn terms(&self) -> TokenStream {
+        let (policy, private) = (self.policy, &self.paths.private);
+        let mut terms = generate!(#private::Terms::NONE);
+        if let Some(limit) = &policy.max_retries {
+            let limit = limit.literal.map_or_else(|| generate!(max_retries), |n| generate!(#n));
+            terms.extend(generate!(.max_retries(#limit)));
+        }
+        if policy.option("max_duration").is_some() {
+            let limit = match &policy.max_duration {
+                Some(limit) if limit.literal.is_none() => generate!(max_duration),
+                limit => strategy::time_limit(limit.as_ref(), self.paths),
+            };
+            terms.extend(generate!(.max_duration(#limit)));
+        }
+        terms.extend(self.token().map(|token| generate!(.cancel(#token))));
+        if cfg!(feature = "tracing") {
+            let function = self.name.unraw().to_string();
+            terms.extend(generate!(.origin(::core::module_path!(), #function)));
+        }
+        terms
+    }
+
+    /// For the steps before the `attempt` variable exists, which `budget` may use.
+    pub(super) fn early_options(&self) -> TokenStream {
+        self.layered(self.terms())
+    }
+
+    pub(super) fn options(&self) -> TokenStream {
+        let mut terms = self.terms();
+        let budget = self.policy.budget.as_ref().map(borrowed);
+        terms.extend(budget.map(|budget| generate!(.budget(#budget))));
+        self.layered(terms)
+    }
+
+    fn layered(&self, terms: TokenStream) -> TokenStream {
+        match self.policy.caller.as_ref().map(borrowed) {
+            Some(caller) => generate!(#terms.over(#caller)),
+            None => generate!(#terms.alone()),
+        }
+    }
+
+    pub(super) fn token(&self) -> Option<TokenStream> {
+        self.policy.cancel.as_ref().map(borrowed)
+    }
+}
+
+/// Deref coercion then accepts the value, a reference to it, or an `Arc` of it.
+fn borrowed(expression: &TokenStream) -> TokenStream {
+    quote_spanned!(generated_at(first_span(expression))=> &(#expression))
+}

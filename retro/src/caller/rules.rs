@@ -1,0 +1,105 @@
+//! A `Caller`'s stored rules, and what any rule makes of a result.
+
+use std::sync::Arc;
+
+use crate::BackoffStrategy;
+
+/// The first rule that a result met.
+pub enum Matched {
+    Nothing,
+    /// With the matcher as written.
+    Stop(&'static str),
+    Backoff(RuleId, BackoffStrategy),
+}
+
+#[derive(Clone, Copy)]
+pub struct RuleId {
+    pub(crate) key: Key,
+    /// The matcher as written, or the builder's method.
+    pub(crate) label: &'static str,
+}
+
+/// What a rule keeps its count under, also when another `Caller` takes over in mid-call.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Key {
+    /// A function's own rule, by its position.
+    Own(usize),
+    Written(&'static str),
+    Built(usize),
+    BuiltForOk(usize),
+}
+
+impl Matched {
+    pub fn own(position: usize, label: &'static str, strategy: BackoffStrategy) -> Self {
+        Self::Backoff(RuleId { key: Key::Own(position), label }, strategy)
+    }
+
+    pub fn written(label: &'static str, strategy: BackoffStrategy) -> Self {
+        Self::Backoff(RuleId { key: Key::Written(label), label }, strategy)
+    }
+
+    pub(super) fn built(key: Key, label: &'static str, strategy: Option<BackoffStrategy>) -> Self {
+        strategy.map_or(Self::Nothing, |strategy| Self::Backoff(RuleId { key, label }, strategy))
+    }
+
+    #[inline(always)]
+    pub(super) fn boxed(self) -> Option<Box<Self>> {
+        match self {
+            Self::Nothing => None,
+            matched => Some(Box::new(matched)),
+        }
+    }
+
+    pub(super) fn first(mut tried: impl Iterator<Item = Self>) -> Option<Self> {
+        tried.find(|matched| !matches!(matched, Self::Nothing))
+    }
+}
+
+/// What a stored rule is asked.
+pub struct Question<'a, E> {
+    pub error: &'a E,
+    /// The error stands for a timeout.
+    pub timed_out: bool,
+    /// `on_any` has replaced every backoff.
+    pub stops_only: bool,
+}
+
+/// One rule of the builder, or all those of a `caller!`.
+type ErrorRule<E> = Arc<dyn Fn(Question<'_, E>) -> Matched + Send + Sync>;
+
+pub(crate) struct ErrorRules<E> {
+    rules: Vec<ErrorRule<E>>,
+    pub any: Option<BackoffStrategy>,
+    /// How many rules the user wrote.
+    pub count: usize,
+}
+
+impl<E> ErrorRules<E> {
+    pub const NONE: Self = Self { rules: Vec::new(), any: None, count: 0 };
+
+    pub fn next_key(&self) -> Key {
+        Key::Built(self.rules.len())
+    }
+
+    pub fn push(
+        &mut self,
+        count: usize,
+        rules: impl Fn(Question<'_, E>) -> Matched + Send + Sync + 'static,
+    ) {
+        self.rules.push(Arc::new(rules));
+        self.count += count;
+    }
+
+    pub fn first_match(&self, error: &E, timed_out: bool) -> Matched {
+        let stops_only = self.any.is_some();
+        let tried = self.rules.iter().map(|rule| rule(Question { error, timed_out, stops_only }));
+        Matched::first(tried)
+            .unwrap_or_else(|| Matched::built(self.next_key(), "on_any", self.any.clone()))
+    }
+}
+
+impl<E> Clone for ErrorRules<E> {
+    fn clone(&self) -> Self {
+        Self { rules: self.rules.clone(), any: self.any.clone(), count: self.count }
+    }
+}

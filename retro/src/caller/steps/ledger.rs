@@ -1,0 +1,140 @@
+//! What each rule has used in one call. Neither form allocates before the first failure.
+
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
+use crate::backoff::Sequence;
+use crate::caller::rules::{Key, RuleId};
+
+pub trait Ledger {
+    /// The number of the attempt that runs now, or next.
+    fn attempt(&self) -> u64;
+
+    /// The retries of all rules together.
+    fn retries(&self) -> u64;
+
+    /// A rule's count, and its custom sequence if this ledger keeps them.
+    fn entry(&mut self, rule: RuleId) -> (u64, Option<&mut Sequence>);
+
+    /// Counts a failed attempt, and a retry if a rule has granted one.
+    fn end_attempt(&mut self, retried_by: Option<RuleId>);
+}
+
+/// For a function's own `N` rules with built-in generators. It has no destructor, which keeps
+/// success free. Such a call ends at its first failure that is no retry, so none is counted.
+pub struct Counts<const N: usize>([u64; N]);
+
+impl<const N: usize> Counts<N> {
+    pub const NEW: Self = Self([0; N]);
+
+    fn count(&mut self, rule: RuleId) -> Option<&mut u64> {
+        let Key::Own(position) = rule.key else { return None };
+        self.0.get_mut(position)
+    }
+}
+
+impl<const N: usize> Ledger for Counts<N> {
+    #[inline]
+    fn attempt(&self) -> u64 {
+        self.retries() + 1
+    }
+
+    #[inline]
+    fn retries(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    fn entry(&mut self, rule: RuleId) -> (u64, Option<&mut Sequence>) {
+        (self.count(rule).map_or(0, |count| *count), None)
+    }
+
+    fn end_attempt(&mut self, retried_by: Option<RuleId>) {
+        if let Some(count) = retried_by.and_then(|rule| self.count(rule)) {
+            *count += 1;
+        }
+    }
+}
+
+/// For any rules, with any generators. Until a failure it is one null word.
+pub struct Entries(ManuallyDrop<Option<Box<Book>>>);
+
+#[derive(Default)]
+struct Book {
+    failures: u64,
+    retries: u64,
+    rules: Vec<Entry>,
+}
+
+struct Entry {
+    key: Key,
+    retries: u64,
+    sequence: Sequence,
+}
+
+impl Entries {
+    pub const NEW: Self = Self(ManuallyDrop::new(None));
+
+    /// Starts the custom sequence of a function's own rule, unless an earlier retry has.
+    pub fn start<I>(&mut self, position: usize, factory: impl FnOnce() -> I)
+    where
+        I: IntoIterator<Item = Duration>,
+        I::IntoIter: Send + 'static,
+    {
+        self.book().entry(Key::Own(position)).sequence.start(|| Box::new(factory().into_iter()));
+    }
+
+    fn book(&mut self) -> &mut Book {
+        self.0.get_or_insert_default()
+    }
+}
+
+impl Book {
+    fn entry(&mut self, key: Key) -> &mut Entry {
+        let position = self.rules.iter().position(|entry| entry.key == key).unwrap_or_else(|| {
+            self.rules.push(Entry { key, retries: 0, sequence: Sequence::default() });
+            self.rules.len() - 1
+        });
+        &mut self.rules[position]
+    }
+}
+
+impl Ledger for Entries {
+    #[inline]
+    fn attempt(&self) -> u64 {
+        self.0.as_ref().map_or(0, |book| book.failures) + 1
+    }
+
+    fn retries(&self) -> u64 {
+        self.0.as_ref().map_or(0, |book| book.retries)
+    }
+
+    fn entry(&mut self, rule: RuleId) -> (u64, Option<&mut Sequence>) {
+        let entry = self.book().entry(rule.key);
+        (entry.retries, Some(&mut entry.sequence))
+    }
+
+    fn end_attempt(&mut self, retried_by: Option<RuleId>) {
+        let book = self.book();
+        book.failures += 1;
+        if let Some(rule) = retried_by {
+            book.retries += 1;
+            book.entry(rule.key).retries += 1;
+        }
+    }
+}
+
+/// A success pays for one test, and not for a call of the whole destructor.
+impl Drop for Entries {
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn close(book: &mut Option<Box<Book>>) {
+            *book = None;
+        }
+
+        if self.0.is_some() {
+            close(&mut self.0);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The life of one call: a state machine that runs no attempt and never waits.
+//!
+//! Every driver takes the same steps. This file says what happens in each, and in which order.
+//! `flow` carries an attempt's result through them for the drivers that own one.
+//!
+//! What a success passes through is inlined, so that an option which is absent folds away. All
+//! else is cold, and not generic.
+
+mod flow;
+mod ledger;
+mod options;
+mod terms;
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::time::Duration;
+
+pub(crate) use flow::cold;
+pub use flow::{Attempted, Last};
+pub use ledger::{Counts, Entries, Ledger};
+pub(crate) use options::Failure;
+pub use options::{Describer, Options};
+pub use terms::Terms;
+
+use super::Caller;
+use super::rules::{Matched, RuleId};
+use crate::events::Event;
+use crate::time::{Clock, Stopwatch};
+use crate::{Attempt, Reason};
+
+/// One call's state. A part that its options do not need is `()`, and takes no room.
+pub struct Call<L, C, K> {
+    pub ledger: L,
+    clock: C,
+    /// The last error, where a refused attempt would have to report it.
+    last: K,
+}
+
+impl Caller<Infallible> {
+    /// Where every driver begins a call. It is for expansions, and no public API.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn __begin<L, C, K>(ledger: L, clock: C, last: K) -> Call<L, C, K> {
+        Call { ledger, clock, last }
+    }
+}
+
+/// A retry that has been granted, until the time limits have their second say.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    rule: RuleId,
+    pub attempt: u64,
+    pub wait: Duration,
+}
+
+/// An error's text, for events.
+type Text<'a> = Option<&'a dyn Display>;
+
+impl<L: Ledger, C: Clock, K> Call<L, C, K> {
+    /// Before an attempt.
+    #[inline(always)]
+    fn admit(&self, terms: &Terms<'_>) -> Result<(), Reason> {
+        if terms.interrupt.is_cancelled() {
+            Err(Reason::Cancelled)
+        } else if terms.may_make_no_attempt && terms.time_limit() == Some(Duration::ZERO) {
+            Err(Reason::MaxDuration)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// What the body may know of the attempt that is about to run.
+    #[inline]
+    pub fn attempt(&mut self, terms: Terms<'_>) -> Attempt {
+        let attempt = Attempt::new(self.ledger.attempt(), self.clock.read(), terms.time_limit());
+        Attempt { cancel: terms.interrupt.0.cloned(), ..attempt }
+    }
+
+    #[inline(always)]
+    pub(crate) fn after_success(&self, terms: &Terms<'_>) {
+        if let Some(budget) = terms.tokens() {
+            budget.deposit();
+        }
+    }
+
+    pub(crate) fn decision<'a>(
+        &'a mut self,
+        terms: &'a Terms<'a>,
+        error: Text<'a>,
+    ) -> Decision<'a> {
+        Decision { stopwatch: self.clock.read(), ledger: &mut self.ledger, terms, error }
+    }
+}
+
+/// The steps that follow a failed attempt.
+pub(crate) struct Decision<'a> {
+    ledger: &'a mut dyn Ledger,
+    stopwatch: Stopwatch,
+    terms: &'a Terms<'a>,
+    error: Text<'a>,
+}
+
+impl Decision<'_> {
+    /// After the rules have met a failure. If it grants a retry, the hooks are next.
+    pub fn after_failure(&mut self, matched: Matched) -> Result<Grant, Reason> {
+        let (rule, strategy) = match matched {
+            Matched::Nothing => return Err(self.give_up(None, Reason::NotRetriable)),
+            Matched::Stop(label) => return Err(self.give_up(Some(label), Reason::NotRetriable)),
+            Matched::Backoff(rule, strategy) => (rule, strategy),
+        };
+        match self.allow(rule, &strategy) {
+            Ok(wait) => {
+                let attempt = self.ledger.attempt();
+                self.terms.report(Event::Retry { rule: rule.label, attempt, wait }, self.error);
+                Ok(Grant { rule, attempt, wait })
+            }
+            Err(reason) => Err(self.give_up(Some(rule.label), reason)),
+        }
+    }
+
+    /// The budget is asked last, so that a retry which anything else refuses takes no token.
+    fn allow(
+        &mut self,
+        rule: RuleId,
+        strategy: &crate::BackoffStrategy,
+    ) -> Result<Duration, Reason> {
+        if self.ledger.retries() >= self.terms.retry_limit() {
+            return Err(Reason::MaxRetries);
+        }
+        let (retries, sequence) = self.ledger.entry(rule);
+        let wait = strategy.next_wait(retries, sequence, self.terms.max_after)?;
+        self.check_time(wait)?;
+        if self.terms.interrupt.is_cancelled() {
+            return Err(Reason::Cancelled);
+        }
+        if self.terms.tokens().is_some_and(|budget| !budget.withdraw()) {
+            return Err(Reason::BudgetExhausted);
+        }
+        Ok(wait)
+    }
+
+    /// After the hooks, which have taken time. It gives the wait.
+    pub fn after_hook(&mut self, grant: Grant) -> Result<Duration, Reason> {
+        let Grant { rule, wait, .. } = grant;
+        if let Err(reason) = self.check_time(wait) {
+            return Err(self.give_up(None, reason));
+        }
+        self.ledger.end_attempt(Some(rule));
+        Ok(wait)
+    }
+
+    /// After a failure that is to run again at no cost in retries, as a requeued job does.
+    #[cfg(feature = "__queue")]
+    pub fn after_free_failure(&mut self, wait: Duration) -> Result<Duration, Reason> {
+        self.check_time(wait).map(|()| wait).map_err(|reason| self.give_up(None, reason))
+    }
+
+    fn check_time(&self, wait: Duration) -> Result<(), Reason> {
+        match self.terms.time_limit() {
+            Some(limit) if self.stopwatch.elapsed().saturating_add(wait) >= limit => {
+                Err(Reason::MaxDuration)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn give_up(&mut self, rule: Option<&'static str>, reason: Reason) -> Reason {
+        let attempt = self.ledger.attempt();
+        self.terms.report(Event::GiveUp { rule, attempt, reason }, self.error);
+        self.ledger.end_attempt(None);
+        reason
+    }
+
+    /// After an attempt was refused. It gives the number that were made.
+    fn after_refusal(&self, reason: Reason) -> u64 {
+        let attempt = self.ledger.attempt() - 1;
+        self.terms.report(Event::GiveUp { rule: None, attempt, reason }, self.error);
+        attempt
+    }
+}

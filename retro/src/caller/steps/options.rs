@@ -1,0 +1,113 @@
+//! [`Terms`], and the parts of a shared `Caller` that know the types of a result.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::{Call, Grant, Ledger, Terms};
+use crate::Reason;
+use crate::caller::output::{AnyOutput, Serves};
+use crate::caller::rules::Matched;
+use crate::caller::{Caller, Retry};
+use crate::time::Clock;
+
+/// Gives an error's text. `E` has no bounds, so only code that has seen more of it can make one.
+pub type Describer<E> = Option<fn(&E) -> &dyn Display>;
+
+#[must_use]
+pub struct Options<'a, E, O: ?Sized = AnyOutput> {
+    pub terms: Terms<'a>,
+    caller: Option<&'a Caller<E, O>>,
+}
+
+impl<E, O: ?Sized> Clone for Options<'_, E, O> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<E, O: ?Sized> Copy for Options<'_, E, O> {}
+
+impl<'a> Terms<'a> {
+    #[inline(always)]
+    pub fn alone<E>(self) -> Options<'a, E> {
+        Options { terms: self, caller: None }
+    }
+
+    #[inline(always)]
+    pub fn over<E, O: ?Sized>(mut self, caller: &'a Caller<E, O>) -> Options<'a, E, O> {
+        self.shared = Some(&caller.policy.settings);
+        Options { terms: self, caller: Some(caller) }
+    }
+}
+
+/// A failed attempt, as the steps see it.
+pub(crate) struct Failure<'a, E> {
+    /// `None` for an `Ok` that a rule retries.
+    pub error: Option<&'a E>,
+    pub timed_out: bool,
+    pub describe: Describer<E>,
+}
+
+impl<E, O: ?Sized> Options<'_, E, O> {
+    #[cfg(feature = "tokio")]
+    #[inline(always)]
+    pub(crate) fn timeout(&self) -> Option<&crate::caller::policy::Timeout<E>> {
+        self.caller?.policy.timeout.as_ref()
+    }
+
+    /// Whether the steps before an attempt, and those after a success, have nothing to do.
+    #[inline(always)]
+    pub(crate) fn is_quiet<T>(&self) -> bool
+    where
+        O: Serves<T>,
+    {
+        let is_quiet = |caller: &Caller<E, O>| {
+            caller.policy.is_quiet && O::ok_rules(&caller.ok_rules).is_none()
+        };
+        self.terms.interrupt.0.is_none() && self.caller.is_some_and(is_quiet)
+    }
+
+    /// Tries the shared `Ok` rules.
+    #[inline(always)]
+    pub(super) fn meet_success<T>(&self, result: &Result<T, E>) -> Option<Box<Matched>>
+    where
+        O: Serves<T>,
+    {
+        O::ok_rules(&self.caller?.ok_rules)?.first_match(result)
+    }
+
+    pub(super) fn text<'e>(&self, failure: &Failure<'e, E>) -> Option<&'e dyn Display> {
+        let describe = failure.describe.or_else(|| self.caller?.policy.describe)?;
+        failure.error.map(describe)
+    }
+
+    /// Tries the shared rules where the call's own found nothing, decides, and runs the shared hook.
+    #[cold]
+    pub(crate) fn after_failure<K>(
+        &self,
+        call: &mut Call<impl Ledger, impl Clock, K>,
+        own: Option<Matched>,
+        failure: &Failure<'_, E>,
+    ) -> Result<Grant, Reason> {
+        let policy = self.caller.map(|caller| &*caller.policy);
+        let matched = match (own, policy, failure.error) {
+            (None, Some(policy), Some(error)) => policy.rules.first_match(error, failure.timed_out),
+            (own, ..) => own.unwrap_or(Matched::Nothing),
+        };
+        let grant = call.decision(&self.terms, self.text(failure)).after_failure(matched)?;
+        if let Some(hook) = policy.and_then(|policy| policy.on_retry.as_ref()) {
+            hook(Retry { attempt: grant.attempt, delay: grant.wait, error: failure.error });
+        }
+        Ok(grant)
+    }
+
+    #[cold]
+    pub(crate) fn after_hook<K>(
+        &self,
+        call: &mut Call<impl Ledger, impl Clock, K>,
+        grant: Grant,
+        failure: &Failure<'_, E>,
+    ) -> Result<Duration, Reason> {
+        call.decision(&self.terms, self.text(failure)).after_hook(grant)
+    }
+}

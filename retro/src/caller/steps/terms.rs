@@ -1,0 +1,104 @@
+//! The options in force at one step, whatever the error's type. A call's own replace shared ones.
+
+use std::fmt::Display;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use crate::Budget;
+use crate::backoff::DEFAULT_MAX_AFTER;
+use crate::caller::policy::Settings;
+use crate::events::{Event, Origin};
+use crate::time::{Interrupt, Stopwatch, Timeline};
+
+/// Made anew for each step, so that nothing stays borrowed while the body runs.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Terms<'a> {
+    pub(crate) shared: Option<&'a Settings>,
+    max_retries: Option<u64>,
+    max_duration: Option<Option<Duration>>,
+    budget: Option<&'a Budget>,
+    origin: Option<Origin<'a>>,
+    pub(crate) interrupt: Interrupt<'a>,
+    /// For rules that set no `max_after` of their own.
+    pub(crate) max_after: Duration,
+    /// A function must return an error of its own type, which takes an attempt. A `Caller` need not.
+    pub(crate) may_make_no_attempt: bool,
+    /// Takes the event, for a driver that reports it only once the decision is stored.
+    pub(crate) outbox: Option<&'a OnceLock<Event>>,
+}
+
+impl<'a> Terms<'a> {
+    pub const NONE: Self = Self {
+        shared: None,
+        max_retries: None,
+        max_duration: None,
+        budget: None,
+        origin: None,
+        interrupt: Interrupt(None),
+        max_after: DEFAULT_MAX_AFTER,
+        may_make_no_attempt: false,
+        outbox: None,
+    };
+
+    #[inline(always)]
+    pub fn max_retries(self, retries: u64) -> Self {
+        Self { max_retries: Some(retries), ..self }
+    }
+
+    #[inline(always)]
+    pub fn max_duration(self, limit: Option<Duration>) -> Self {
+        Self { max_duration: Some(limit), ..self }
+    }
+
+    #[inline(always)]
+    pub fn budget(self, budget: &'a Budget) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    #[cfg(feature = "tokio")]
+    #[inline(always)]
+    pub fn cancel(self, token: &'a crate::CancellationToken) -> Self {
+        Self { interrupt: Interrupt(Some(token)), ..self }
+    }
+
+    #[inline(always)]
+    pub fn origin(self, module: &'static str, function: &'a str) -> Self {
+        Self { origin: Some(Origin { module, function }), ..self }
+    }
+
+    /// The clock for a call that begins now. It is read only if there is a time limit.
+    #[inline(always)]
+    pub fn stopwatch(self, timeline: Timeline) -> Stopwatch {
+        match self.time_limit() {
+            Some(_) => Stopwatch::start(timeline),
+            None => Stopwatch::idle(timeline),
+        }
+    }
+
+    pub(super) fn retry_limit(&self) -> u64 {
+        self.max_retries.or_else(|| self.shared?.max_retries).unwrap_or(u64::MAX)
+    }
+
+    #[inline(always)]
+    pub(super) fn time_limit(&self) -> Option<Duration> {
+        self.max_duration.unwrap_or_else(|| self.shared?.max_duration)
+    }
+
+    #[inline(always)]
+    pub(super) fn tokens(&self) -> Option<&'a Budget> {
+        self.budget.or_else(|| self.shared?.budget())
+    }
+
+    pub(super) fn report(&self, event: Event, error: Option<&dyn Display>) {
+        match self.outbox {
+            Some(outbox) => _ = outbox.set(event),
+            None => event.emit(self.origin.unwrap_or_else(|| self.shared_origin()), error),
+        }
+    }
+
+    fn shared_origin(&self) -> Origin<'a> {
+        let name = self.shared.and_then(|shared| shared.name.as_deref());
+        Origin { module: "retro", function: name.unwrap_or("Caller") }
+    }
+}

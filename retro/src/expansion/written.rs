@@ -1,0 +1,22 @@
+//! Building a `Caller` for `caller!`.
+
+use std::time::Duration;
+
+use crate::Caller;
+use crate::caller::rules::{Matched, Question};
+use crate::caller::steps::Describer;
+
+pub fn caller<E>(
+    count: usize,
+    max_retries: u64,
+    max_duration: Option<Duration>,
+    describe: Describer<E>,
+    rules: impl Fn(Question<'_, E>) -> Matched + Send + Sync + 'static,
+) -> Caller<E> {
+    Caller::new().edit(|policy| {
+        policy.rules.push(count, rules);
+        policy.settings.max_retries = Some(max_retries).filter(|&limit| limit < u64::MAX);
+        policy.settings.max_duration = max_duration;
+        policy.describe = describe;
+    })
+}

@@ -1,0 +1,59 @@
+//! The cancellation token that a call may have. Without the feature `tokio` there never is one.
+
+use std::time::Duration;
+
+use super::blocking;
+#[cfg(feature = "tokio")]
+use super::timer;
+
+#[cfg(feature = "tokio")]
+pub(crate) type Token = crate::CancellationToken;
+
+#[cfg(not(feature = "tokio"))]
+#[derive(Clone, Debug)]
+pub(crate) enum Token {}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Interrupt<'a>(pub Option<&'a Token>);
+
+impl From<()> for Interrupt<'_> {
+    #[inline(always)]
+    fn from((): ()) -> Self {
+        Self(None)
+    }
+}
+
+impl<'a> From<&'a Token> for Interrupt<'a> {
+    #[inline(always)]
+    fn from(token: &'a Token) -> Self {
+        Self(Some(token))
+    }
+}
+
+impl Interrupt<'_> {
+    #[inline(always)]
+    pub fn is_cancelled(self) -> bool {
+        match self.0 {
+            #[cfg(feature = "tokio")]
+            Some(token) => token.is_cancelled(),
+            _ => false,
+        }
+    }
+
+    #[inline(always)]
+    pub fn block(self, wait: Duration) {
+        match self.0 {
+            #[cfg(feature = "tokio")]
+            Some(token) => blocking::block_unless_cancelled(wait, token),
+            _ => blocking::block(wait),
+        }
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn sleep(self, wait: Duration) -> timer::Sleep {
+        match self.0 {
+            Some(token) => timer::sleep_unless_cancelled(wait, token),
+            None => timer::sleep(wait),
+        }
+    }
+}
