@@ -1,10 +1,16 @@
 //! The `&mut self` shape. tokio-retry and `Caller::call_async` cannot lend it to an attempt.
 
+use std::sync::LazyLock;
+
 use backon::{BlockingRetryable, RetryableWithContext};
 
 use crate::measure::Group;
 use crate::success::{case, pair};
 use crate::work::*;
+
+static CALLER: LazyLock<retro::Caller<Fault>> = LazyLock::new(
+    || retro::caller!(error = Fault, on = Fault::Busy => exponential(2, 10ms).cap(1s).max_retries(3)),
+);
 
 struct Repo {
     queries: u64,
@@ -30,6 +36,12 @@ impl Repo {
 
     #[retro::retro(on = Fault::Busy => exponential(2, 10ms).cap(1s).max_retries(3))]
     async fn attribute(&mut self, id: u64) -> Outcome {
+        self.queries += 1;
+        Ok(fetch::<Fault>(id).await? + 1)
+    }
+
+    #[retro::retro(caller = &CALLER)]
+    async fn shared(&mut self, id: u64) -> Outcome {
         self.queries += 1;
         Ok(fetch::<Fault>(id).await? + 1)
     }
@@ -63,6 +75,16 @@ impl Repo {
         Ok(query::<Fault>(id)? + 1)
     }
 
+    #[retro::retro(caller = &CALLER)]
+    fn blocking_shared(&mut self, id: u64) -> Outcome {
+        self.queries += 1;
+        Ok(query::<Fault>(id)? + 1)
+    }
+
+    fn blocking_caller(&mut self, id: u64) -> Result<u64, retro::Error<Fault>> {
+        CALLER.call(|| self.blocking_bare(id))
+    }
+
     fn blocking_backon(&mut self, id: u64) -> Outcome {
         BlockingRetryable::retry(|| self.blocking_bare(id), backon_policy()).when(is_busy).call()
     }
@@ -92,12 +114,15 @@ pub fn groups() -> [Group; 2] {
             awaited!("bare", bare),
             awaited!("hand loop", by_hand),
             awaited!("#[retro]", attribute),
+            awaited!("caller =", shared),
             awaited!("backon", backon),
         ],
         vec![
             blocking!("bare", blocking_bare),
             blocking!("hand loop", blocking_by_hand),
             blocking!("#[retro]", blocking_attribute),
+            blocking!("caller =", blocking_shared),
+            blocking!("Caller", blocking_caller),
             blocking!("backon", blocking_backon),
             blocking!("retry", blocking_retry),
         ],

@@ -90,6 +90,11 @@ macro_rules! shape {
                 CALLER.call_async(|| bare(id)).await
             }
 
+            #[retro::retro(caller = &CALLER)]
+            async fn shared(id: u64) -> Outcome {
+                Ok(fetch::<$error>(id).await? + 1)
+            }
+
             async fn backon(id: u64) -> Outcome {
                 (|| bare(id)).retry(backon_policy()).when(is_retried()).await
             }
@@ -125,6 +130,11 @@ macro_rules! shape {
                 CALLER.call(|| blocking_bare(id))
             }
 
+            #[retro::retro(caller = &CALLER)]
+            fn blocking_shared(id: u64) -> Outcome {
+                Ok(query::<$error>(id)? + 1)
+            }
+
             fn blocking_backon(id: u64) -> Outcome {
                 (|| blocking_bare(id)).retry(backon_policy()).when(is_retried()).call()
             }
@@ -147,6 +157,7 @@ macro_rules! shape {
                     awaited!("bare", bare),
                     awaited!("hand loop", by_hand),
                     awaited!("#[retro]", attribute),
+                    awaited!("caller =", shared),
                     awaited!("Caller", caller),
                     awaited!("backon", backon),
                     awaited!("tokio-retry", tokio_retry),
@@ -155,6 +166,7 @@ macro_rules! shape {
                     super::case!("bare", $sites, None, |id| blocking_bare(id)),
                     super::case!("hand loop", $sites, None, |id| blocking_by_hand(id)),
                     super::case!("#[retro]", $sites, None, |id| blocking_attribute(id)),
+                    super::case!("caller =", $sites, None, |id| blocking_shared(id)),
                     super::case!("Caller", $sites, None, |id| blocking_caller(id)),
                     super::case!("backon", $sites, None, |id| blocking_backon(id)),
                     super::case!("retry", $sites, None, |id| blocking_retry(id)),

@@ -59,6 +59,6 @@ impl RetryLoop<'_> {
 
     fn join(&self, result: TokenStream) -> TokenStream {
         let fallible = self.fallible();
-        quote_spanned!(generated_at(self.output.span)=> #fallible::join(#result))
+        quote_spanned!(generated_at(self.output.span)=> { let result = #result; #fallible::join(result) })
     }
 }
