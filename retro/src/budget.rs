@@ -47,12 +47,21 @@ impl Budget {
         self.balance.fetch_update(Relaxed, Relaxed, |balance| balance.checked_sub(TOKEN)).is_ok()
     }
 
+    /// Takes back the token of a retry that did not happen.
+    pub(crate) fn refund(&self) {
+        self.add(TOKEN);
+    }
+
     #[inline]
     pub(crate) fn deposit(&self) {
+        self.add(self.per_success);
+    }
+
+    #[inline]
+    fn add(&self, billionths: u64) {
         // A full budget is only read, so healthy callers do not contend for its cache line.
         let _ = self.balance.fetch_update(Relaxed, Relaxed, |balance| {
-            (balance < self.capacity)
-                .then(|| balance.saturating_add(self.per_success).min(self.capacity))
+            (balance < self.capacity).then(|| balance.saturating_add(billionths).min(self.capacity))
         });
     }
 }

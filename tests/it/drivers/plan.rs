@@ -54,7 +54,8 @@ impl Plan {
             // Odd, so that it never ties with an attempt.
             timeout: rng.random_bool(0.5).then(|| millis(2 * rng.random_range(1..4) + 1)),
             tokens: rng.random_bool(0.5).then(|| rng.random_range(0..6)),
-            hook_takes: Duration::ZERO,
+            // Only a virtual clock lets a hook that blocks take time.
+            hook_takes: millis(rng.random_range(0..3) * 4 * u64::from(cfg!(feature = "test-util"))),
             cancel,
             has_ok_rule: true,
         }

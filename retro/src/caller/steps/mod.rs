@@ -109,11 +109,7 @@ impl Decision<'_> {
             Matched::Backoff(rule, strategy) => (rule, strategy),
         };
         match self.allow(rule, &strategy) {
-            Ok(wait) => {
-                let attempt = self.ledger.attempt();
-                self.terms.report(Event::Retry { rule: rule.label, attempt, wait }, self.error);
-                Ok(Grant { rule, attempt, wait })
-            }
+            Ok(wait) => Ok(Grant { rule, attempt: self.ledger.attempt(), wait }),
             Err(reason) => Err(self.give_up(Some(rule.label), reason)),
         }
     }
@@ -141,10 +137,14 @@ impl Decision<'_> {
 
     /// After the hooks, which have taken time. It gives the wait.
     pub fn after_hook(&mut self, grant: Grant) -> Result<Duration, Reason> {
-        let Grant { rule, wait, .. } = grant;
+        let Grant { rule, attempt, wait } = grant;
         if let Err(reason) = self.check_time(wait) {
-            return Err(self.give_up(None, reason));
+            if let Some(budget) = self.terms.tokens() {
+                budget.refund();
+            }
+            return Err(self.give_up(Some(rule.label), reason));
         }
+        self.terms.report(Event::Retry { rule: rule.label, attempt, wait }, self.error);
         self.ledger.end_attempt(Some(rule));
         Ok(wait)
     }
