@@ -31,7 +31,9 @@ pub struct Declaration {
     pub on_give_up: Option<Hook>,
     pub caller: Option<TokenStream>,
     pub error: Option<Type>,
-    pub name: Option<String>,
+    pub output: Option<Type>,
+    pub task_name: Option<String>,
+    pub caller_name: Option<TokenStream>,
     pub crate_path: Option<TokenStream>,
     /// Some option was refused, so an absent one may only be misspelt.
     pub incomplete: bool,

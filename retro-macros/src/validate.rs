@@ -7,13 +7,12 @@ use crate::errors::Errors;
 
 pub fn policy(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     check_reachable(policy, given_to, errors);
-    check_caller_stands_alone(policy, errors);
     for rule in &policy.rules {
         match (given_to, &rule.matcher.subject) {
-            (Macro::Caller, Subject::Success) => errors.add(
+            (Macro::Caller, Subject::Success) if policy.option("output").is_none() => errors.add(
                 &rule.matcher.written,
-                "a `Caller` serves any success type, so it takes no `Ok` rule\n\
-                 put this rule in `#[retro]` on the function",
+                "an `Ok` rule needs to know the success type\n\
+                 add `output = YourType` after `error`",
             ),
             (Macro::Task, Subject::Success) => errors.add(
                 &rule.matcher.written,
@@ -31,8 +30,7 @@ pub fn policy(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     }
 }
 
-/// For a function that blocks, or a stored `Caller`, whose hook does.
-pub fn nothing_awaits(policy: &Declaration, errors: &mut Errors) {
+pub fn blocking(policy: &Declaration, errors: &mut Errors) {
     if let Some(timeout) = policy.option("timeout") {
         errors.add(
             timeout,
@@ -41,6 +39,11 @@ pub fn nothing_awaits(policy: &Declaration, errors: &mut Errors) {
              `attempt.remaining()`",
         );
     }
+    no_hook_awaits(policy, errors);
+}
+
+/// For a function that blocks, or a stored `Caller`, whose hook does.
+pub fn no_hook_awaits(policy: &Declaration, errors: &mut Errors) {
     for hook in policy.on_retry.iter().chain(&policy.on_give_up) {
         if let Some(asyncness) = &hook.asyncness {
             errors.add(
@@ -79,20 +82,6 @@ fn check_reachable(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     }
 }
 
-fn check_caller_stands_alone(policy: &Declaration, errors: &mut Errors) {
-    let Some(caller) = policy.option("caller") else { return };
-    let rivals = ["on", "max_retries", "max_duration"].map(|name| policy.option(name));
-    for rival in rivals.iter().flatten() {
-        errors.add(
-            rival,
-            format!("`{rival}` cannot stand beside `caller`; move it into the stored `Caller`"),
-        );
-    }
-    if rivals.iter().any(Option::is_some) {
-        errors.add(caller, "`caller`, which brings the rules and limits, is given here");
-    }
-}
-
 fn check_backoff(backoff: &Backoff, policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     let at = &backoff.written;
     let deadline = policy.max_duration.as_ref().and_then(|limit| limit.literal);
@@ -108,7 +97,9 @@ fn check_backoff(backoff: &Backoff, policy: &Declaration, given_to: Macro, error
             );
         }
     }
-    if policy.incomplete || policy.is_limited() || backoff.is_limited() || backoff.is_opaque() {
+    // Only the running program knows the limits of a `Caller`, or of a strategy made elsewhere.
+    let is_unknown = policy.incomplete || policy.caller.is_some() || backoff.is_opaque();
+    if is_unknown || policy.is_limited() || backoff.is_limited() {
         return;
     }
     const CURE: &str =

@@ -70,10 +70,10 @@ pub use classify::sqlx;
 pub use error::{Cancelled, Error, Reason, TimedOut};
 /// Builds a [`Caller`] from the attribute's syntax, with the same checks.
 ///
-/// It takes `error = Type`, then `on`, `max_retries`, `max_duration`, `budget`, `on_retry` and
-/// `crate`. It serves any success type, so it has no `Ok` rules. An action that uses none of its
-/// matcher's bindings is evaluated here, once. Guards and other actions move what they use into
-/// the `Caller`.
+/// It takes `error = Type`, then `on`, `max_retries`, `max_duration`, `timeout`, `budget`,
+/// `on_retry`, `name` and `crate`. It serves any success type, unless `output = Type` names the one
+/// that its `Ok` rules are for. An action that uses none of its matcher's bindings is evaluated
+/// here, once. Guards, other actions and a timeout's error move what they use into the `Caller`.
 ///
 /// # Examples
 ///

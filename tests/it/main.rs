@@ -14,6 +14,7 @@ mod matchers;
 mod queue;
 mod rules;
 mod shapes;
+mod sharing;
 mod stacking;
 mod telemetry;
 mod timeout;

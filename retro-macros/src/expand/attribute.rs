@@ -44,7 +44,7 @@ fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mu
         errors.add(constness, "a `const fn` cannot wait between attempts; remove `const`");
     }
     if !site.is_async {
-        validate::nothing_awaits(policy, errors);
+        validate::blocking(policy, errors);
     }
     if !cfg!(feature = "tokio") {
         if site.is_async {

@@ -16,7 +16,7 @@ pub fn caller(input: TokenStream) -> Expansion {
     let mut errors = Errors::default();
     let policy = parse::policy(input.clone(), Macro::Caller, &mut errors);
     validate::policy(&policy, Macro::Caller, &mut errors);
-    validate::nothing_awaits(&policy, &mut errors);
+    validate::no_hook_awaits(&policy, &mut errors);
     if policy.option("error").is_none() && !policy.incomplete {
         errors.add(input, "the error type is missing; begin with `error = YourError,`");
     }
@@ -24,7 +24,9 @@ pub fn caller(input: TokenStream) -> Expansion {
     let retro = &paths.retro;
     let code = match &policy.error {
         Some(error) if errors.is_empty() => build(&policy, error, &paths),
-        Some(error) => generate!(#retro::Caller::<#error>::new()),
+        Some(error) => {
+            with_output(&policy, generate!(#retro::Caller::<#error>::new()), None, &paths)
+        }
         None => generate!(#retro::Caller::new()),
     };
     Expansion { code, errors }
@@ -32,44 +34,81 @@ pub fn caller(input: TokenStream) -> Expansion {
 
 fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
     let private = &paths.private;
-    let rules = Rules::new(policy, paths, Failure::Returned, Output::borrows(error));
-    let (mut strategies, mut tests) = (TokenStream::new(), TokenStream::new());
-    for (position, rule) in policy.rules.iter().enumerate() {
-        let Action::Backoff(backoff) = &rule.action else {
-            let label = &rule.matcher.label;
-            tests.extend(
-                rules.when(&rule.matcher, &generate!(return #private::Matched::Stop(#label))),
-            );
-            continue;
-        };
-        let mut strategy = strategy::build(backoff, paths);
-        // Built now where it can be, so that `constant(config.delay)` need not outlive `config`.
-        if !depends_on_error(backoff, &rule.matcher) {
-            let name = format_ident!("strategy{position}", span = Span::mixed_site());
-            strategies.extend(generate!(let #name = #strategy;));
-            strategy = generate!(::core::clone::Clone::clone(&#name));
-        }
-        let label = &rule.matcher.label;
-        let matched = generate!(#private::Matched::written(#label, #strategy));
-        let test = rules.when(&rule.matcher, &generate!(return #matched));
-        tests.extend(generate!(if !stops_only { #test }));
-    }
-
+    let Tests { strategies, for_errors, for_successes } = Tests::of(policy, error, paths);
     let count = policy.rules.len();
     let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
     let max_duration = strategy::time_limit(policy.max_duration.as_ref(), paths);
-    let budget = policy.budget.as_ref().map(|budget| generate!(.budget(#budget)));
-    let on_retry =
-        policy.on_retry.as_ref().map(|hook| &hook.tokens).map(|hook| generate!(.on_retry(#hook)));
-    generate! {
-        #strategies
+    let mut caller = generate! {
         #private::written::caller::<#error>(
             #count,
             #max_retries,
             #max_duration,
             #private::Describe::<#error>(#private::None).text(),
-            move |#private::Question { error, timed_out, stops_only }| { #tests #private::Matched::Nothing },
-        ) #budget #on_retry
+            move |#private::Question { error, timed_out, stops_only }| {
+                #for_errors
+                #private::Matched::Nothing
+            },
+        )
+    };
+    if let Some((limit, error)) = strategy::timeout(policy, paths) {
+        caller = generate!(#private::written::timeout(#caller, #limit, move || #error));
+    }
+    caller.extend(policy.caller_name.as_ref().map(|name| generate!(.name(#name))));
+    caller.extend(policy.budget.as_ref().map(|budget| generate!(.budget(#budget))));
+    let hooks = policy.on_retry.iter().map(|hook| &hook.tokens);
+    caller.extend(hooks.map(|hook| generate!(.on_retry(#hook))));
+    let caller = with_output(policy, caller, Some(for_successes), paths);
+    generate!(#strategies #caller)
+}
+
+fn with_output(
+    policy: &Declaration,
+    caller: TokenStream,
+    tests: Option<TokenStream>,
+    paths: &Paths,
+) -> TokenStream {
+    let private = &paths.private;
+    let Some(output) = &policy.output else { return caller };
+    let rules = generate!(move |result| { #tests #private::Matched::Nothing });
+    generate!(#private::written::output::<_, #output>(#caller, #rules))
+}
+
+/// The rules as statements that return their match.
+#[derive(Default)]
+struct Tests {
+    /// Built once where they can be, so that `constant(config.delay)` need not outlive `config`.
+    strategies: TokenStream,
+    for_errors: TokenStream,
+    for_successes: TokenStream,
+}
+
+impl Tests {
+    fn of(policy: &Declaration, error: &Type, paths: &Paths) -> Self {
+        let private = &paths.private;
+        let rules = Rules::new(policy, paths, Failure::MayBeTimeout, Output::borrows(error));
+        let mut tests = Self::default();
+        for (position, rule) in policy.rules.iter().enumerate() {
+            let label = &rule.matcher.label;
+            let matched = match &rule.action {
+                Action::Backoff(backoff) => {
+                    let mut strategy = strategy::build(backoff, paths);
+                    if !depends_on_error(backoff, &rule.matcher) {
+                        let name = format_ident!("strategy{position}", span = Span::mixed_site());
+                        tests.strategies.extend(generate!(let #name = #strategy;));
+                        strategy = generate!(::core::clone::Clone::clone(&#name));
+                    }
+                    generate!(#private::Matched::written(#label, #strategy))
+                }
+                _ => generate!(#private::Matched::Stop(#label)),
+            };
+            let test = rules.when(&rule.matcher, &generate!(return #matched));
+            match rule.action {
+                _ if rule.is_for_ok() => tests.for_successes.extend(test),
+                Action::Backoff(_) => tests.for_errors.extend(generate!(if !stops_only { #test })),
+                _ => tests.for_errors.extend(test),
+            }
+        }
+        tests
     }
 }
 

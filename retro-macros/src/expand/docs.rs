@@ -13,7 +13,7 @@ pub fn section(policy: &Declaration) -> TokenStream {
     fn tokens<T>(value: Option<&Value<T>>) -> Option<&TokenStream> {
         value.map(|value| &value.tokens)
     }
-    option("Rules and limits come from", policy.caller.as_ref(), "");
+    option("Other rules and options come from", policy.caller.as_ref(), "");
     option(
         "At most",
         tokens(policy.max_retries.as_ref().filter(|n| n.is_limit())),
@@ -36,6 +36,7 @@ pub fn section(policy: &Declaration) -> TokenStream {
 fn describe(rule: &Rule, policy: &Declaration) -> String {
     let remark = match &rule.action {
         Action::Backoff(backoff) if backoff.is_limited() || policy.is_limited() => "",
+        Action::Backoff(_) if policy.caller.is_some() => ", with no limit but the caller's",
         Action::Backoff(backoff) if backoff.is_opaque() => {
             ", with no limit but that strategy's own"
         }

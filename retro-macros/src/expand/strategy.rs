@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::quote_spanned;
 
 use super::Paths;
-use crate::declaration::{Backoff, Factor, Generator, Jitter, Value};
+use crate::declaration::{Backoff, Declaration, Factor, Generator, Jitter, Value};
 use crate::parse::duration;
 use crate::tokens::{first_span, generated_at};
 
@@ -89,4 +89,11 @@ pub fn time_limit(limit: Option<&Value<Duration>>, paths: &Paths) -> TokenStream
         Some(_) => generate!(#private::Some(#value)),
         None => generate!(#private::TimeLimit::time_limit(#value)),
     }
+}
+
+/// The limit, and the error that a timeout becomes.
+pub fn timeout(policy: &Declaration, paths: &Paths) -> Option<(TokenStream, TokenStream)> {
+    let (option, limit) = (policy.option("timeout")?, policy.timeout.as_ref()?);
+    let converted = || paths.conversion(option, generate!(FromTimedOut::timed_out));
+    Some((time_limit(Some(limit), paths), policy.timeout_error.clone().unwrap_or_else(converted)))
 }

@@ -30,7 +30,8 @@ pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
     }
 
     let paths = Paths::of(&policy);
-    let name = policy.name.clone().unwrap_or_else(|| function.signature.ident.unraw().to_string());
+    let name =
+        policy.task_name.clone().unwrap_or_else(|| function.signature.ident.unraw().to_string());
     let mut code = single_attempt(&function, &policy, &paths);
     if let Some(parameters) = parameters.filter(|_| cfg!(feature = "queue")) {
         let task = Task { policy: &policy, paths: &paths, function: &function, parameters, name };

@@ -25,7 +25,11 @@ pub fn policy(tokens: TokenStream, given_to: Macro, errors: &mut Errors) -> Decl
         errors.keep(parsed);
     }
     policy.incomplete = errors.0.len() > errors_before;
-    if policy.rules.is_empty() && policy.caller.is_none() && !policy.incomplete {
+    if policy.rules.is_empty()
+        && policy.caller.is_none()
+        && policy.timeout.is_none()
+        && !policy.incomplete
+    {
         errors.add(
             tokens,
             format!(

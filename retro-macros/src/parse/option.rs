@@ -18,7 +18,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("on", ALL, "Timeout => constant(1s).max_retries(3)"),
     ("max_retries", ALL, "3"),
     ("max_duration", ALL, "5s"),
-    ("timeout", &[Macro::Attribute, Macro::Task], "2s"),
+    ("timeout", ALL, "2s"),
     ("soft_timeout", &[Macro::Task], "25s"),
     ("cancel", &[Macro::Attribute], "token"),
     ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
@@ -27,7 +27,8 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("on_give_up", &[Macro::Attribute], "|_| Ok(fallback())"),
     ("caller", &[Macro::Attribute], "&self.caller"),
     ("error", &[Macro::Caller], "DbError"),
-    ("name", &[Macro::Task], "\"emails.send\""),
+    ("output", &[Macro::Caller], "Response"),
+    ("name", &[Macro::Caller, Macro::Task], "\"emails.send\""),
     ("crate", ALL, "::my_retro"),
 ];
 
@@ -77,9 +78,12 @@ pub fn parse(
         "on_retry" => policy.on_retry = Some(hook(input)?),
         "on_give_up" => policy.on_give_up = Some(hook(input)?),
         "error" => policy.error = Some(input.parse()?),
+        "output" => policy.output = Some(input.parse()?),
         "attempt" => policy.attempt = Some(explained(input.parse(), &name, "a name", example)?),
+        "name" if given_to == Macro::Caller => policy.caller_name = Some(value::expression(input)?),
         "name" => {
-            policy.name = Some(task_name(explained(input.parse(), &name, "a string", example)?)?)
+            policy.task_name =
+                Some(task_name(explained(input.parse(), &name, "a string", example)?)?)
         }
         _ => {
             let path = explained(input.call(Path::parse_mod_style), &name, "a path", example)?;
@@ -106,7 +110,8 @@ fn look_up(key: &Ident, name: &str, given_to: Macro) -> syn::Result<&'static str
     match OPTIONS.iter().find(|option| option.0 == name) {
         Some((_, macros, example)) if macros.contains(&given_to) => Ok(example),
         Some((_, macros, _)) => {
-            let (home, here) = (spelling(macros[0]), spelling(given_to));
+            let homes: Vec<&str> = macros.iter().copied().map(spelling).collect();
+            let (home, here) = (homes.join(" or "), spelling(given_to));
             refuse(key, format!("`{name}` belongs in {home}\n{here} takes {}", list(&valid())))
         }
         None if action::MODIFIERS.contains(&name) => refuse(

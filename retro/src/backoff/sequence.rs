@@ -1,18 +1,20 @@
 //! The iterator that a `custom` rule keeps for the length of one call.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 pub(crate) type Waits = Box<dyn Iterator<Item = Duration> + Send>;
 
 #[derive(Default)]
 pub struct Sequence {
-    waits: Option<Waits>,
+    /// Never locked. It makes a call `Sync`, although an iterator need only be `Send`.
+    waits: Option<Mutex<Waits>>,
     taken: u64,
 }
 
 impl Sequence {
     pub(crate) fn start(&mut self, factory: impl FnOnce() -> Waits) {
-        self.waits.get_or_insert_with(factory);
+        self.waits.get_or_insert_with(|| Mutex::new(factory()));
     }
 
     /// The wait after `retries` earlier ones. A durable job starts a new iterator for each
@@ -20,6 +22,6 @@ impl Sequence {
     pub(super) fn wait(&mut self, retries: u64) -> Option<Duration> {
         let skipped = usize::try_from(retries.saturating_sub(self.taken)).ok()?;
         self.taken = retries.saturating_add(1);
-        self.waits.as_mut()?.nth(skipped)
+        self.waits.as_mut()?.get_mut().ok()?.nth(skipped)
     }
 }

@@ -17,7 +17,7 @@ pub(crate) mod steps;
 #[doc(hidden)]
 pub(crate) mod timeout;
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,11 +28,11 @@ pub use hook::Retry;
 pub use retries::Retries;
 
 use self::output::{AnyOutput, OkRules};
-use self::policy::Policy;
+use self::policy::{Policy, Timeout};
 use self::rules::{Matched, Question};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
-use crate::{BackoffStrategy, Budget};
+use crate::{BackoffStrategy, Budget, TimedOut};
 
 /// A retry policy for errors of type `E`, built at run time.
 ///
@@ -40,6 +40,8 @@ use crate::{BackoffStrategy, Budget};
 /// `Caller` serves any number of threads. With no rule it calls once. Clones are cheap, and
 /// changing one leaves the others alone. [`caller!`](crate::caller) builds one from the attribute's
 /// syntax.
+///
+/// `Caller<E>` serves any success type. `Caller<E, T>` also has [`Ok` rules](Self::on_ok) for a `T`.
 ///
 /// # Examples
 ///
@@ -66,6 +68,47 @@ impl<E> Caller<E> {
     pub fn new() -> Self {
         Self { policy: Arc::new(Policy::new()), ok_rules: OkRules::NONE }
     }
+
+    /// Retries the successes for which `choose` gives a strategy, such as a 503 response. When the
+    /// rule runs out, that success is returned.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let soon = retro::constant(Duration::from_millis(1)).max_retries(2);
+    /// let caller = retro::Caller::<std::io::Error>::new()
+    ///     .on_ok(move |row: &Option<u64>| row.is_none().then(|| soon.clone()));
+    /// let mut rows = [None, Some(7)].into_iter();
+    /// assert_eq!(caller.call(|| Ok(rows.next().flatten())).unwrap(), Some(7));
+    /// ```
+    pub fn on_ok<T>(
+        self,
+        choose: impl Fn(&T) -> Option<BackoffStrategy> + Send + Sync + 'static,
+    ) -> Caller<E, T> {
+        self.with_output::<T>().on_ok(choose)
+    }
+}
+
+impl<E, T> Caller<E, T> {
+    /// Adds another rule for successes.
+    pub fn on_ok(
+        self,
+        choose: impl Fn(&T) -> Option<BackoffStrategy> + Send + Sync + 'static,
+    ) -> Self {
+        let key = self.ok_rules.next_key();
+        self.ok_rule(move |result| {
+            Matched::built(key, "on_ok", result.as_ref().ok().and_then(&choose))
+        })
+    }
+
+    pub(crate) fn ok_rule(
+        self,
+        rule: impl Fn(&Result<T, E>) -> Matched + Send + Sync + 'static,
+    ) -> Self {
+        Self { ok_rules: self.ok_rules.with(rule), ..self }
+    }
 }
 
 impl<E, T: ?Sized> Caller<E, T> {
@@ -81,6 +124,7 @@ impl<E, T: ?Sized> Caller<E, T> {
     /// Retries an error that equals `expected`, or has such an error inside it.
     ///
     /// `E` must be an [`Error`](std::error::Error), anyhow's, eyre's or a `Box<dyn Error>`.
+    /// [`TimedOut`] matches a timeout, whatever error that became.
     pub fn on_error<X, Kind>(self, expected: X, strategy: BackoffStrategy) -> Self
     where
         X: std::error::Error + PartialEq + Send + Sync + 'static,
@@ -89,6 +133,9 @@ impl<E, T: ?Sized> Caller<E, T> {
     {
         let choose = move |asked: Question<'_, E>| {
             let mut walk = Walk::new(Some(asked.error.root()));
+            if asked.timed_out {
+                walk.prepend(&TimedOut);
+            }
             walk.any(|link| downcast(link) == Some(&expected)).then(|| strategy.clone())
         };
         self.backoff("on_error", choose).edit(|policy| policy.describe = Some(|error| error))
@@ -129,6 +176,18 @@ impl<E, T: ?Sized> Caller<E, T> {
         self.edit(|policy| policy.settings.max_duration = Some(limit))
     }
 
+    /// Drops an async attempt after `limit`, and gives the rules the error that `error` makes.
+    ///
+    /// A blocking attempt cannot be dropped, so for one this does nothing.
+    pub fn timeout(self, limit: Duration, error: impl Fn() -> E + Send + Sync + 'static) -> Self {
+        self.edit(|policy| policy.timeout = Some(Timeout { limit, error: Arc::new(error) }))
+    }
+
+    /// Names the policy in events, where no function's name does.
+    pub fn name(self, name: impl Into<Cow<'static, str>>) -> Self {
+        self.edit(|policy| policy.settings.name = Some(name.into()))
+    }
+
     /// Draws retries from a [`Budget`], given by value, as a `&'static` or in an `Arc`.
     pub fn budget(self, budget: impl Borrow<Budget> + Send + Sync + 'static) -> Self {
         self.edit(|policy| policy.settings.budget = Some(Arc::new(budget)))
@@ -150,6 +209,10 @@ impl<E, T: ?Sized> Caller<E, T> {
             false => Matched::built(key, label, choose(asked)),
         };
         self.edit(|policy| policy.rules.push(1, rule))
+    }
+
+    pub(crate) fn with_output<U: ?Sized>(self) -> Caller<E, U> {
+        Caller { policy: self.policy, ok_rules: OkRules::NONE }
     }
 
     pub(crate) fn edit(mut self, change: impl FnOnce(&mut Policy<E>)) -> Self {
@@ -174,12 +237,14 @@ impl<E, T: ?Sized> Clone for Caller<E, T> {
 
 impl<E, T: ?Sized> fmt::Debug for Caller<E, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Policy { rules, settings, .. } = &*self.policy;
+        let Policy { rules, settings, timeout, .. } = &*self.policy;
         f.debug_struct("Caller")
+            .field("name", &settings.name)
             .field("rules", &rules.count)
             .field("on_any", &rules.any)
             .field("max_retries", &settings.max_retries)
             .field("max_duration", &settings.max_duration)
+            .field("timeout", &timeout.as_ref().map(|timeout| timeout.limit))
             .field("budget", &settings.budget())
             .finish_non_exhaustive()
     }

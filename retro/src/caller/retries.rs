@@ -4,12 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Caller;
-use super::output::OkRules;
 use super::steps::{Call, Entries, Failure, Ledger, Terms};
 use crate::Reason;
 use crate::time::{Stopwatch, Timeline};
 
 /// The state of one call, for your own loop, stream or runtime. See [`Caller::start`].
+///
+/// It makes no attempts, so it ignores the `Caller`'s `timeout` and `Ok` rules.
 pub struct Retries<E> {
     caller: Caller<E>,
     call: Call<Entries, Stopwatch, ()>,
@@ -31,7 +32,7 @@ impl<E, T: ?Sized> Caller<E, T> {
     /// ```
     #[must_use]
     pub fn start(&self) -> Retries<E> {
-        let caller = Caller { policy: self.policy.clone(), ok_rules: OkRules::NONE };
+        let caller = self.clone().with_output();
         Retries { call: begin(&caller), caller }
     }
 }
@@ -51,6 +52,11 @@ impl<E> Retries<E> {
         let failure = Failure { error: Some(error), timed_out: false, describe: None };
         let grant = options.after_failure(&mut self.call, None, &failure)?;
         options.after_hook(&mut self.call, grant, &failure)
+    }
+
+    /// Starts over, as [`Caller::start`] would: for a connection that has been healthy again.
+    pub fn reset(&mut self) {
+        self.call = begin(&self.caller);
     }
 
     /// Reports that the call succeeded, which refills the policy's budget if it has one.

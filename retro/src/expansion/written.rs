@@ -20,3 +20,21 @@ pub fn caller<E>(
         policy.describe = describe;
     })
 }
+
+pub fn timeout<E>(
+    caller: Caller<E>,
+    limit: Option<Duration>,
+    error: impl Fn() -> E + Send + Sync + 'static,
+) -> Caller<E> {
+    match limit {
+        Some(limit) => caller.timeout(limit, error),
+        None => caller,
+    }
+}
+
+pub fn output<E, T>(
+    caller: Caller<E>,
+    rules: impl Fn(&Result<T, E>) -> Matched + Send + Sync + 'static,
+) -> Caller<E, T> {
+    caller.with_output().ok_rule(rules)
+}

@@ -14,8 +14,13 @@ impl Clock for () {
 }
 
 impl Clock for Stopwatch {
+    /// One that is idle starts here, at the first failure, since a `Caller` that takes over later
+    /// may have a time limit.
     #[inline]
     fn read(&mut self) -> Stopwatch {
+        if let Start::Idle(timeline) = self.start {
+            *self = Self::start(timeline);
+        }
         *self
     }
 }

@@ -65,10 +65,6 @@ fn unless_kept(result: Result<u8, retro_tests::script::DbError>) -> Ending {
     Ok(result.unwrap_or(u8::MAX))
 }
 
-fn storable(plan: Plan) -> Plan {
-    Plan { timeout: None, has_ok_rule: false, ..plan }
-}
-
 fn only_rules_and_limits(plan: Plan) -> Plan {
     let hook_takes = Duration::ZERO;
     Plan { timeout: None, has_ok_rule: false, cancel: None, tokens: None, hook_takes, ..plan }
@@ -88,18 +84,30 @@ async fn async_drivers_agree() {
         async |stage, kept| unless_kept(ways::inline(stage, kept).await),
     )
     .await;
+    compare(
+        "layered",
+        |plan| plan,
+        async |stage, kept| unless_kept(ways::layered(&ways::overruled(stage), stage, kept).await),
+    )
+    .await;
     for build in [ways::written, ways::built] {
-        compare("caller =", storable, async |stage, kept| {
-            unless_kept(ways::stored(&build(stage), stage, kept).await)
-        })
+        compare(
+            "caller =",
+            |plan| plan,
+            async |stage, kept| unless_kept(ways::stored(&build(stage), stage, kept).await),
+        )
         .await;
-        compare("cancel_on", storable, async |stage, _| {
-            let caller = build(stage);
-            let call = caller.cancel_on(&stage.token).call_async(|| stage.attempt());
-            call.await.or_else(ways::ending)
-        })
+        compare(
+            "cancel_on",
+            |plan| plan,
+            async |stage, _| {
+                let caller = build(stage);
+                let call = caller.cancel_on(&stage.token).call_async(|| stage.attempt());
+                call.await.or_else(ways::ending)
+            },
+        )
         .await;
-        let uncancelled = |plan| Plan { cancel: None, ..storable(plan) };
+        let uncancelled = |plan| Plan { cancel: None, ..plan };
         compare("call_async", uncancelled, async |stage, _| {
             build(stage).call_async(|| stage.attempt()).await.or_else(ways::ending)
         })
@@ -119,16 +127,16 @@ async fn blocking_drivers_agree() {
     })
     .await;
     for build in [ways::written, ways::built] {
-        compare("blocking caller =", storable, async |stage, kept| {
+        compare("blocking caller =", blocking, async |stage, kept| {
             unless_kept(ways::blocking_stored(&build(stage), stage, kept))
         })
         .await;
-        compare("blocking cancel_on", storable, async |stage, _| {
+        compare("blocking cancel_on", blocking, async |stage, _| {
             let caller = build(stage);
             caller.cancel_on(&stage.token).call(|| stage.blocking_attempt()).or_else(ways::ending)
         })
         .await;
-        let uncancelled = |plan| Plan { cancel: None, ..storable(plan) };
+        let uncancelled = |plan| Plan { cancel: None, ..blocking(plan) };
         compare("blocking call", uncancelled, async |stage, _| {
             build(stage).call(|| stage.blocking_attempt()).or_else(ways::ending)
         })

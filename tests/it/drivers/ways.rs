@@ -89,7 +89,7 @@ with_rules! {
 
 #[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
 pub async fn stored(
-    caller: &Caller<DbError>,
+    caller: &Caller<DbError, u8>,
     stage: &Stage,
     kept: &mut Option<Ending>,
 ) -> Result<u8, DbError> {
@@ -99,16 +99,47 @@ pub async fn stored(
 #[cfg(feature = "test-util")]
 #[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
 pub fn blocking_stored(
-    caller: &Caller<DbError>,
+    caller: &Caller<DbError, u8>,
     stage: &Stage,
     kept: &mut Option<Ending>,
 ) -> Result<u8, DbError> {
     stage.blocking_attempt()
 }
 
-pub fn written(stage: &Arc<Stage>) -> Caller<DbError> {
+/// Every option of its own, and half of the rules, over [`overruled`].
+#[retro(
+    caller = caller,
+    on = Corrupt => stop,
+    on = ErrNoRows => constant(3ms).max_retries(2),
+    on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+    max_retries = stage.plan.max_retries,
+    max_duration = stage.plan.max_duration,
+    timeout = stage.plan.timeout,
+    budget = stage.budget,
+    cancel = stage.token,
+    on_give_up = |failure| keep(failure, kept),
+)]
+pub async fn layered(
+    caller: &Caller<DbError>,
+    stage: &Stage,
+    kept: &mut Option<Ending>,
+) -> Result<u8, DbError> {
+    stage.attempt().await
+}
+
+pub fn overruled(stage: &Arc<Stage>) -> Caller<DbError> {
     let hooked = Arc::clone(stage);
+    let caller = with_rules!(caller!(max_retries = 1, timeout = 1ms => BadConn));
+    (caller.max_duration(millis(1)).budget(retro::Budget::new(0, 0.0)))
+        .on_retry(move |retry| hooked.hook(retry))
+}
+
+pub fn written(stage: &Arc<Stage>) -> Caller<DbError, u8> {
+    let (has_ok_rule, hooked) = (stage.plan.has_ok_rule, Arc::clone(stage));
     with_rules!(caller!(
+        output = u8,
+        on = Ok(NOT_YET) if has_ok_rule => constant(2ms).max_retries(2),
+        timeout = stage.plan.timeout,
         max_retries = stage.plan.max_retries,
         max_duration = stage.plan.max_duration,
         budget = Arc::clone(&stage.budget),
@@ -116,13 +147,16 @@ pub fn written(stage: &Arc<Stage>) -> Caller<DbError> {
     ))
 }
 
-pub fn built(stage: &Arc<Stage>) -> Caller<DbError> {
+pub fn built(stage: &Arc<Stage>) -> Caller<DbError, u8> {
     let (plan, hooked) = (&stage.plan, Arc::clone(stage));
     let hinted = |error: &DbError| match error {
         Busy { wait } => Some(custom(|| [1, 2, 4].map(millis)).after(*wait).max_after(millis(9))),
         _ => None,
     };
+    let not_yet = plan.has_ok_rule.then(|| constant(millis(2)).max_retries(2));
     Caller::new()
+        .on_ok(move |value| not_yet.clone().filter(|_| *value == NOT_YET))
+        .timeout(plan.timeout.unwrap_or(Duration::MAX), || Slow(retro::TimedOut))
         .stop_on(|error| *error == Corrupt)
         .on(|error| *error == ErrNoRows, constant(millis(3)).max_retries(2))
         .on_error(BadConn, exponential(2, millis(1)).cap(millis(5)).max_retries(8))
@@ -135,7 +169,7 @@ pub fn built(stage: &Arc<Stage>) -> Caller<DbError> {
 }
 
 /// A loop of the user's own, around `Retries`.
-pub async fn stepped(caller: &Caller<DbError>, stage: &Stage) -> Ending {
+pub async fn stepped(caller: &Caller<DbError, u8>, stage: &Stage) -> Ending {
     let mut retries = caller.start();
     for attempt in 1.. {
         match stage.attempt().await {

@@ -45,13 +45,10 @@ impl RetryLoop<'_> {
             let result = self.split(result);
             generate!(#private::Attempted::returned(#result))
         };
-        match (policy.option("timeout"), &policy.timeout) {
-            (Some(option), Some(limit)) => {
+        let may_share_one = self.site.is_async && policy.caller.is_some();
+        match strategy::timeout(policy, self.paths) {
+            Some((limit, error)) => {
                 let (body, returned) = (self.body(), returned(generate!(result)));
-                let limit = strategy::time_limit(Some(limit), self.paths);
-                let converted =
-                    || self.paths.conversion(option, generate!(FromTimedOut::timed_out));
-                let error = policy.timeout_error.clone().unwrap_or_else(converted);
                 generate!({
                     let limit = #limit;
                     let finished = {
@@ -64,7 +61,7 @@ impl RetryLoop<'_> {
                     }
                 })
             }
-            (None, _) if self.site.is_async && policy.caller.is_some() => {
+            None if may_share_one && policy.option("timeout").is_none() => {
                 let (body, options) = (self.body(), self.early_options());
                 generate!({
                     let mut timeout = #private::SharedTimeout::none();
@@ -73,7 +70,7 @@ impl RetryLoop<'_> {
                     timeout.run(attempt).await
                 })
             }
-            _ => returned(self.finished_body()),
+            None => returned(self.finished_body()),
         }
     }
 }

@@ -1,9 +1,0 @@
-#[retro::retro(
-    caller = &CALLER,
-    on = _ => constant(1s),
-)]
-pub fn run() -> Result<(), std::io::Error> {
-    Ok(())
-}
-
-fn main() {}
