@@ -81,6 +81,11 @@ async fn bulk_keeps_its_order_and_is_all_or_nothing(store: Store) {
     assert_eq!((handles.len(), total(&queue).await), (4_500, 4_498));
 
     queue.enqueue_all([numbered(1), Job::named("", json!({}))]).await.unwrap_err();
+    // The database refuses the last of three statements, after two have taken effect.
+    let trap = "CREATE UNIQUE INDEX trap ON retro_jobs (payload) WHERE task = 'trapped'";
+    store.connect().await.run(trap).await;
+    let trapped = |n: usize| Job::named("trapped", json!({ "n": n % 4_400 }));
+    assert!(matches!(queue.enqueue_all((0..4_500).map(trapped)).await, Err(Error::Database(_))));
     assert!(queue.enqueue_all(Vec::<Job<()>>::new()).await.unwrap().is_empty());
     assert_eq!(total(&queue).await, 4_498);
 }
