@@ -151,7 +151,7 @@ pub mod __private {
     #[cfg(feature = "__queue")]
     pub mod task {
         pub use crate::queue::task::{
-            Payload, TaskLimits, Verdict, current_attempt, handler, text,
+            Convert, Payload, TaskLimits, Verdict, current_attempt, handler, text,
         };
     }
 }

@@ -15,7 +15,7 @@ pub enum Failure {
     Returned,
     /// `timed_out` says whether `error` stands for a timeout.
     MayBeTimeout,
-    /// `error` is an `Option`, and `None` for a timeout.
+    /// Likewise, but `error` is an `Option`: `None` for a timeout that cannot become one.
     OfJob,
 }
 
@@ -50,7 +50,16 @@ impl<'a> Rules<'a> {
         let private = &self.paths.private;
         let rules = (self.policy.rules.iter().enumerate())
             .filter(|(_, rule)| rule.is_for_ok() == is_for_ok)
-            .map(|(position, rule)| self.when(&rule.matcher, &self.act(position, rule)));
+            .map(|(position, rule)| {
+                let test = self.when(&rule.matcher, &self.act(position, rule));
+                match rule.action {
+                    // It drops the job, which must not follow from an error that it never returned.
+                    Action::Reject => {
+                        generate!({ let error = error.filter(|_| !timed_out); #test })
+                    }
+                    _ => test,
+                }
+            });
         let nothing = self.verdict(generate!(#private::Matched::Nothing));
         generate!(#(#rules)* #nothing)
     }
@@ -137,7 +146,7 @@ impl<'a> Rules<'a> {
             Failure::MayBeTimeout => {
                 quote_spanned!(span=> timed(#private::Some(error), timed_out, #fits))
             }
-            Failure::OfJob => quote_spanned!(span=> timed(error, error.is_none(), #fits)),
+            Failure::OfJob => quote_spanned!(span=> timed(error, timed_out, #fits)),
         };
         quote_spanned!(span=> #private::#probe #sought::#constructor)
     }

@@ -180,9 +180,10 @@ impl Task<'_> {
                 #private::Ok(#private::Err(error)) => #private::Some(error),
                 #private::Err(_) => #private::None,
             };
-            let error = error.as_ref();
+            let (timed_out, error) = (error.is_none(), error.as_ref());
+            let converted = #private::task::Convert(error).timeout();
             let ledger = &mut #private::Entries::NEW;
-            let verdict = #verdict;
+            let verdict = { let error = error.or(converted.as_ref()); #verdict };
             #private::Ok(run.fail(verdict, ledger, #text, #causes.links()))
         }
     }

@@ -26,6 +26,7 @@ on_both_stores!(
     the_error_chain_is_stored_and_cut,
     a_soft_timeout_only_asks_to_stop,
     a_timeout_frees_the_slot_and_meets_the_rules,
+    a_timeout_becomes_the_tasks_error_as_it_would_a_functions,
     panics_and_bad_payloads_die_alone,
     an_oversized_output_is_a_dead_letter,
     counts_survive_a_deploy_that_reorders_rules,
@@ -217,6 +218,28 @@ async fn a_timeout_frees_the_slot_and_meets_the_rules(store: Store) {
         assert_eq!(last_error(&record), "the attempt timed out");
     }
     assert_eq!(abandoned.iter().take(2).count(), 2);
+}
+
+async fn a_timeout_becomes_the_tasks_error_as_it_would_a_functions(store: Store) {
+    #[retro::task(on = io::ErrorKind::TimedOut => constant(1ms).max_retries(2), timeout = 10ms)]
+    async fn by_kind() -> io::Result<()> {
+        pending().await
+    }
+    #[retro::task(
+        on = e: sqlx::Error if retro::sqlx::is_transient(e) => constant(1ms).max_retries(2),
+        on = _ => stop,
+        timeout = 10ms,
+    )]
+    async fn classified() -> sqlx::Result<()> {
+        pending().await
+    }
+    let queue = store.open().await;
+    let worker = Worker::new(&queue).register(by_kind::handler()).register(classified::handler());
+    let _running = start(worker);
+    for job in queue.enqueue_all([by_kind::job(), classified::job()]).await.unwrap() {
+        let record = failure(&job).await;
+        assert_eq!((record.reason(), record.attempts()), (Some(DeadReason::MaxRetries), 3));
+    }
 }
 
 async fn panics_and_bad_payloads_die_alone(store: Store) {

@@ -1,6 +1,7 @@
 //! What `#[retro::task]` expands to: one delivery, from its stored payload to its outcome.
 
 mod attempt;
+mod convert;
 mod counts;
 mod outcome;
 mod payload;
@@ -11,6 +12,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 pub use attempt::current_attempt;
+pub use convert::Convert;
 pub use outcome::Outcome;
 pub use payload::Payload;
 pub use run::{Delivery, TaskLimits, Verdict, text};
