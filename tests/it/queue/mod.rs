@@ -2,6 +2,8 @@
 
 mod dead_letters;
 mod enqueue;
+#[cfg(feature = "tracing")]
+mod events;
 mod opening;
 mod outcomes;
 mod plans;

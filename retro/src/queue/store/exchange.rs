@@ -1,10 +1,11 @@
 //! A worker's main round trip: it hands in results and takes new jobs.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Argument, Row, Session, json, millis};
+use super::{Argument, Row, Session, Statement, json, millis};
 #[cfg(feature = "queue-postgres")]
 use super::{AsConnection, postgres::LARGE_BATCH};
 use crate::queue::JobId;
@@ -23,8 +24,16 @@ pub struct Claim<'a> {
 
 pub struct Exchanged {
     pub claimed: Vec<Claimed>,
-    /// An error only beside an independent claim.
-    pub settled: sqlx::Result<()>,
+    /// The settlements that took effect, apart from successes. An error only beside an independent
+    /// claim.
+    pub settled: sqlx::Result<HashSet<Lease>>,
+}
+
+/// An element of the `renew` statement's JSON argument.
+#[derive(PartialEq, Eq, Hash, Serialize)]
+pub struct Lease {
+    pub job: i64,
+    pub held: i64,
 }
 
 /// A job as one delivery got it.
@@ -97,6 +106,9 @@ impl Session {
             batch.as_str().into(),
         ];
         let (claim_arguments, settle_arguments) = arguments.split_at(4);
+        let has_failures = settlements.iter().any(|settlement| settlement.output.is_none());
+        let settle: Statement =
+            if has_failures { |sql| &sql.settle_and_list } else { |sql| &sql.settle };
         let (rows, settled) = match self {
             #[cfg(feature = "queue-postgres")]
             Self::Dedicated { main, spare: Some(spare) }
@@ -105,24 +117,28 @@ impl Session {
                 let (mut main, mut spare) = (main.as_connection(), spare.as_connection());
                 let (rows, settled) = tokio::join!(
                     main.rows(|sql| &sql.claim, claim_arguments),
-                    spare.execute(|sql| &sql.settle, settle_arguments),
+                    spare.rows(settle, settle_arguments),
                 );
-                (rows?, settled.map(drop))
+                (rows?, settled)
             }
             // With no open transaction, a worker that is paused holds no locks.
             #[cfg(feature = "queue-postgres")]
             Self::Dedicated { .. } => {
-                (self.connection().rows(|sql| &sql.settle_and_claim, &arguments).await?, Ok(()))
+                let rows = self.connection().rows(|sql| &sql.settle_and_claim, &arguments).await?;
+                let (claimed, settled) = rows.into_iter().partition(|row| row.text(2).is_ok());
+                (claimed, Ok(settled))
             }
             _ => {
                 let mut transaction = self.begin().await?;
-                transaction.connection().execute(|sql| &sql.settle, settle_arguments).await?;
+                let settled = transaction.connection().rows(settle, settle_arguments).await?;
                 let rows = transaction.connection().rows(|sql| &sql.claim, claim_arguments).await?;
                 transaction.commit().await?;
-                (rows, Ok(()))
+                (rows, Ok(settled))
             }
         };
         let claimed = rows.iter().map(Claimed::read).collect::<sqlx::Result<_>>()?;
+        let lease = |row: &Row| Ok(Lease { job: row.integer(0)?, held: row.integer(1)? });
+        let settled = settled.and_then(|rows: Vec<Row>| rows.iter().map(lease).collect());
         Ok(Exchanged { claimed, settled })
     }
 }

@@ -30,7 +30,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 
 pub(super) use connection::{Argument, AsConnection, Connection, Row};
-pub(super) use exchange::{Claim, Claimed, Exchanged, Settlement};
+pub(super) use exchange::{Claim, Claimed, Exchanged, Lease, Settlement};
 pub(super) use session::Session;
 use statements::Statement;
 

@@ -69,6 +69,7 @@ pub struct Statements {
     pub purge_all: String,
     pub claim: String,
     pub settle: String,
+    pub settle_and_list: String,
     /// Both at once, where one statement can.
     #[cfg(feature = "queue-postgres")]
     pub settle_and_claim: String,
@@ -125,9 +126,13 @@ impl Statements {
             purge_all: format!("DELETE FROM retro_jobs WHERE {dead_of_task}"),
             claim: claim(dialect),
             settle: settle(dialect, "$1"),
+            settle_and_list: format!("{} RETURNING id, token - 1", settle(dialect, "$1")),
             #[cfg(feature = "queue-postgres")]
             settle_and_claim: format!(
-                "WITH settled AS ({}) {}",
+                "WITH settled AS ({} RETURNING id, held, settlement.state), claimed AS ({})
+                SELECT * FROM claimed UNION ALL
+                SELECT id, held, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0 FROM settled
+                WHERE state <> 'succeeded'",
                 settle(dialect, "$5"),
                 claim(dialect)
             ),

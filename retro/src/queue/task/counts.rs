@@ -8,6 +8,7 @@ use crate::caller::steps::{Entries, Ledger};
 use crate::queue::store::Claimed;
 
 pub(super) struct StoredCounts<'a> {
+    attempt: u64,
     counts: BTreeMap<String, u64>,
     sequences: &'a mut Entries,
 }
@@ -15,7 +16,7 @@ pub(super) struct StoredCounts<'a> {
 impl<'a> StoredCounts<'a> {
     pub fn read(job: &Claimed, sequences: &'a mut Entries) -> Self {
         let counts = job.counts.as_deref().and_then(|json| serde_json::from_str(json).ok());
-        Self { counts: counts.unwrap_or_default(), sequences }
+        Self { attempt: job.attempt, counts: counts.unwrap_or_default(), sequences }
     }
 
     pub fn write(self) -> String {
@@ -25,7 +26,7 @@ impl<'a> StoredCounts<'a> {
 
 impl Ledger for StoredCounts<'_> {
     fn attempt(&self) -> u64 {
-        self.retries() + 1
+        self.attempt
     }
 
     fn retries(&self) -> u64 {

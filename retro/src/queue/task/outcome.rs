@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::queue::events::{Decided, Notice};
 use crate::queue::record::StoredError;
 use crate::queue::store::{Claimed, Settlement, delay_millis, millis};
 use crate::queue::{DeadReason, JobState};
@@ -11,6 +12,7 @@ const KEPT_ERRORS: usize = 10;
 const KEPT_LINKS: usize = 16;
 const KEPT_BYTES: usize = 1_024;
 
+#[expect(private_interfaces, reason = "an expansion only passes it on")]
 pub enum Outcome {
     Succeeded {
         output: String,
@@ -19,6 +21,7 @@ pub enum Outcome {
         wait: Duration,
         counts: String,
         error: Chain,
+        event: Decided,
     },
     Requeue {
         wait: Duration,
@@ -30,6 +33,7 @@ pub enum Outcome {
     Dead {
         reason: DeadReason,
         error: Chain,
+        event: Decided,
     },
     /// The attempt was dropped through no fault of its own, and spends nothing.
     Released,
@@ -64,7 +68,19 @@ fn truncate(mut text: String) -> String {
 
 impl Outcome {
     pub(crate) fn dead(reason: DeadReason, text: String) -> Self {
-        Self::Dead { reason, error: Chain::new(std::iter::once(text)) }
+        Self::Dead { reason, error: Chain::new(std::iter::once(text)), event: None }
+    }
+
+    /// What to report once it is stored.
+    pub(crate) fn take_notice(&mut self, job: &Claimed) -> Option<Notice> {
+        let (event, dead) = match self {
+            Self::Retry { event, .. } => (event, None),
+            Self::Dead { reason, error, event } => {
+                (event, Some((*reason, error.0.first().cloned())))
+            }
+            _ => return None,
+        };
+        Some(Notice { task: job.task.clone(), job: job.id, decided: event.take(), dead })
     }
 
     /// `took` is the time since `job` was claimed.
@@ -89,7 +105,7 @@ impl Outcome {
             Self::Succeeded { output } => {
                 Settlement { output: Some(output), ..ending(JobState::Succeeded) }
             }
-            Self::Retry { wait, counts, error } => Settlement {
+            Self::Retry { wait, counts, error, .. } => Settlement {
                 delay: Some(delay_millis(wait)),
                 requeues: Some(0),
                 counts: Some(counts),
@@ -101,13 +117,7 @@ impl Outcome {
                 ..failing(JobState::Pending, error)
             },
             Self::Rejected { error } => failing(JobState::Rejected, error),
-            Self::Dead { reason, error } => {
-                crate::queue::events::dead_letter(
-                    &job.task,
-                    job.id,
-                    reason,
-                    error.0.first().map(String::as_str),
-                );
+            Self::Dead { reason, error, .. } => {
                 Settlement { reason: Some(reason.name()), ..failing(JobState::Dead, error) }
             }
             Self::Released => Settlement { delay: Some(0), ..ending(JobState::Pending) },

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -112,33 +112,36 @@ impl Started<'_> {
         causes: Links<'_, Text>,
     ) -> Outcome {
         let job = &*self.delivery.job;
-        let error = Chain::new(
-            std::iter::once(text.to_string()).chain(causes.map(|cause| cause.0.clone())),
-        );
+        let text = text.to_string();
+        let error =
+            Chain::new(std::iter::once(text.clone()).chain(causes.map(|cause| cause.0.clone())));
         let max_duration = self.limits.max_duration.map(|limit| limit.saturating_sub(self.earlier));
         let mut terms = Terms::NONE
             .max_retries(job.max_retries.unwrap_or(self.limits.max_retries))
-            .max_duration(max_duration)
-            .origin("retro::queue", &job.task);
+            .max_duration(max_duration);
+
         terms.max_after = DEFAULT_MAX_AFTER;
+        let outbox = OnceLock::new();
+        terms.outbox = Some(&outbox);
         let mut call = Caller::__begin(StoredCounts::read(job, sequences), self.stopwatch, ());
-        let mut decision = call.decision(&terms, Some(text));
-        let dead = |reason, error| Outcome::Dead { reason: DeadReason::of(reason), error };
-        match verdict {
-            Verdict::Reject => Outcome::Rejected { error },
+        let mut decision = call.decision(&terms, None);
+        let decided = match verdict {
+            Verdict::Reject => return Outcome::Rejected { error },
             Verdict::Requeue => {
                 let wait = if job.requeues < FREE_REQUEUES { Duration::ZERO } else { REQUEUE_WAIT };
                 match decision.after_free_failure(wait) {
-                    Ok(wait) => Outcome::Requeue { wait, error },
-                    Err(reason) => dead(reason, error),
+                    Ok(wait) => return Outcome::Requeue { wait, error },
+                    refused => refused,
                 }
             }
             Verdict::Rule(matched) => {
-                match decision.after_failure(matched).and_then(|grant| decision.after_hook(grant)) {
-                    Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error },
-                    Err(reason) => dead(reason, error),
-                }
+                decision.after_failure(matched).and_then(|grant| decision.after_hook(grant))
             }
+        };
+        let event = outbox.get().map(|event| (*event, text));
+        match decided {
+            Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error, event },
+            Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, event },
         }
     }
 }

@@ -7,9 +7,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::Worker;
-use super::slots::{Lease, Slots};
+use super::slots::Slots;
 use crate::CancellationToken;
-use crate::queue::store::{Claim, Connection, Exchanged, Session, json, millis};
+use crate::queue::store::{Claim, Connection, Exchanged, Lease, Session, json, millis};
 use crate::queue::{DeadReason, Error, Handler};
 
 /// Heartbeats are no further apart than this, which is how soon a cancelled job is dropped.
@@ -145,8 +145,8 @@ impl<'a> Coordinator<'a> {
         let lease = self.worker.lease;
         let claim = Claim { tasks: &self.tasks, most, lease, isolated, is_independent };
         let Exchanged { claimed: jobs, settled } = session.exchange(batch, &claim).await?;
-        if settled.is_ok() {
-            self.slots.forget(recorded);
+        if let Ok(stored) = &settled {
+            self.slots.forget(recorded, stored);
         }
         let claimed = jobs.len();
         if most > 0 {
@@ -158,7 +158,7 @@ impl<'a> Coordinator<'a> {
             }
         }
         jobs.into_iter().for_each(|job| self.slots.start(job));
-        settled.map(|()| recorded == 0 && claimed == 0)
+        settled.map(|_| recorded == 0 && claimed == 0)
     }
 
     async fn heartbeat(&mut self, connection: &mut Connection<'_>) -> sqlx::Result<()> {

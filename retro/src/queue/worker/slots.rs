@@ -4,24 +4,17 @@ use std::any::Any;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use serde::Serialize;
 use tokio::task::{self, JoinError, JoinSet};
 use tokio::time::Instant;
 
 use crate::CancellationToken;
-use crate::queue::store::{Claimed, Settlement};
+use crate::queue::events::Notice;
+use crate::queue::store::{Claimed, Lease, Settlement};
 use crate::queue::task::{Delivery, Outcome};
 use crate::queue::{DeadReason, Handler};
 
 /// Roughly the most output in one statement.
 const BATCH_BYTES: usize = 16 << 20;
-
-/// An element of the `renew` statement's JSON argument.
-#[derive(PartialEq, Eq, Hash, Serialize)]
-pub struct Lease {
-    pub job: i64,
-    pub held: i64,
-}
 
 struct Running {
     job: Arc<Claimed>,
@@ -42,6 +35,7 @@ pub struct Slots {
     tasks: JoinSet<Outcome>,
     running: HashMap<task::Id, Running>,
     unsent: Vec<Settlement>,
+    notices: HashMap<Lease, Notice>,
 }
 
 impl Slots {
@@ -57,6 +51,7 @@ impl Slots {
             tasks: JoinSet::new(),
             running: HashMap::new(),
             unsent: Vec::new(),
+            notices: HashMap::new(),
         }
     }
 
@@ -112,14 +107,16 @@ impl Slots {
     }
 
     fn record(&mut self, ended: Result<(task::Id, Outcome), JoinError>) {
-        let (id, outcome) = ended.unwrap_or_else(|error| {
+        let (id, mut outcome) = ended.unwrap_or_else(|error| {
             (
                 error.id(),
                 error.try_into_panic().map_or(Outcome::Released, |panic| panicked(&*panic)),
             )
         });
-        if let Some(Running { job, since, .. }) = self.running.remove(&id) {
-            self.unsent.push(outcome.settle(&job, since.elapsed()));
+        if let Some(running) = self.running.remove(&id) {
+            self.notices
+                .extend(outcome.take_notice(&running.job).map(|notice| (running.lease(), notice)));
+            self.unsent.push(outcome.settle(&running.job, running.since.elapsed()));
         }
     }
 
@@ -138,8 +135,14 @@ impl Slots {
         &self.unsent[..self.unsent.iter().take_while(fits).count()]
     }
 
-    pub fn forget(&mut self, recorded: usize) {
-        self.unsent.drain(..recorded);
+    /// `stored` are those of them that took effect, apart from successes.
+    pub fn forget(&mut self, recorded: usize, stored: &HashSet<Lease>) {
+        for result in self.unsent.drain(..recorded) {
+            let lease = Lease { job: result.job, held: result.held };
+            if let Some(notice) = self.notices.remove(&lease).filter(|_| stored.contains(&lease)) {
+                notice.emit();
+            }
+        }
     }
 
     pub fn leases(&self) -> Vec<Lease> {
