@@ -1,4 +1,4 @@
-//! A user repository on a SQLite file, with a policy beside each method.
+//! A user repository on a SQLite file, whose methods share one policy.
 //!
 //! Both failures are real: another connection holds the write lock, and a row arrives late.
 
@@ -21,24 +21,20 @@ struct UserRepo {
     opened: Instant,
 }
 
+#[retro(
+    on = e: sqlx::Error if is_safe_to_retry(e) => exponential(2, 10ms).cap(1s),
+    max_duration = 5s,
+    attempt = attempt,
+)]
 impl UserRepo {
-    #[retro(
-        on = e: sqlx::Error if is_safe_to_retry(e) => exponential(2, 10ms).cap(1s),
-        max_duration = 5s,
-        attempt = attempt,
-    )]
+    #[retro]
     async fn insert(&self, id: i64, name: &str) -> sqlx::Result<()> {
         let insert = sqlx::query("INSERT INTO users VALUES (?, ?)").bind(id).bind(name);
         self.log("insert", &attempt, insert.execute(&self.pool).await)?;
         Ok(())
     }
 
-    #[retro(
-        on = RowNotFound => constant(1s).max_retries(3),
-        on = e: sqlx::Error if is_safe_to_retry(e) => exponential(2, 10ms).cap(1s),
-        max_duration = 5s,
-        attempt = attempt,
-    )]
+    #[retro(on = RowNotFound => constant(1s).max_retries(3))]
     async fn find(&mut self, id: i64) -> sqlx::Result<User> {
         let select = sqlx::query_scalar("SELECT name FROM users WHERE id = ?").bind(id);
         let name = self.log("find", &attempt, select.fetch_one(&self.pool).await)?;

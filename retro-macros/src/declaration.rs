@@ -27,7 +27,10 @@ pub struct Declaration {
     pub cancel_error: Option<TokenStream>,
     pub budget: Option<TokenStream>,
     pub attempt: Option<Ident>,
-    pub on_retry: Option<Hook>,
+    /// The name that the method's `impl` block gives the attempt.
+    pub shared_attempt: Option<Ident>,
+    /// An `impl` block's, then the function's own.
+    pub on_retry: Vec<Hook>,
     pub on_give_up: Option<Hook>,
     pub caller: Option<TokenStream>,
     pub error: Option<Type>,
@@ -42,6 +45,37 @@ pub struct Declaration {
 impl Declaration {
     pub fn option(&self, name: &str) -> Option<&Ident> {
         self.written.iter().find(|written| *written == name)
+    }
+
+    /// Takes each of an `impl` block's options that is not given here, and gives its rules back.
+    pub fn inherit_options(&mut self, shared: Self) -> Vec<Rule> {
+        macro_rules! inherit {
+            ($($name:literal: $($field:ident),+;)*) => {$(
+                if self.option($name).is_none() {
+                    self.written.extend(shared.written.iter().find(|it| *it == $name).cloned());
+                    $(self.$field = shared.$field;)+
+                }
+            )*};
+        }
+        inherit! {
+            "max_retries": max_retries;
+            "max_duration": max_duration;
+            "timeout": timeout, timeout_error;
+            "cancel": cancel, cancel_error;
+            "budget": budget;
+            "on_give_up": on_give_up;
+            "caller": caller;
+            "crate": crate_path;
+        }
+        self.written.extend(shared.written.iter().find(|it| *it == "on_retry").cloned());
+        self.on_retry.splice(..0, shared.on_retry);
+        self.shared_attempt = shared.attempt;
+        shared.rules
+    }
+
+    pub fn remove_timeout(&mut self) {
+        self.written.retain(|option| option != "timeout");
+        (self.timeout, self.timeout_error) = (None, None);
     }
 
     pub fn has_ok_rules(&self) -> bool {

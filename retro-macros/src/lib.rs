@@ -8,6 +8,7 @@ mod declaration;
 mod errors;
 mod expand;
 mod function;
+mod impl_block;
 mod parse;
 #[cfg(test)]
 mod tests;

@@ -25,7 +25,8 @@ const ATTRIBUTES: [&str; 6] = [
      custom(|| vec![1s, 2d]), max_duration = None",
 ];
 
-const ITEMS: [&str; 4] = [
+const ITEMS: [&str; 5] = [
+    "impl<T> A for B<T> { #[retro] fn f() -> R {} #[cfg_attr(x, r::retro(on = _ => stop))] fn g() {} }",
     "async fn f(#[state] http: &Client, url: String) -> Result<u16, Hook> { #![allow(unused)] \
      http.get(url).await }",
     "/** Doc */ pub(crate) fn f<'a, T>(&mut self, (a, _): (T, u8)) -> Result<impl Display, \
@@ -162,6 +163,18 @@ fn the_rustdoc_lists_the_policy_and_says_when_a_rule_has_no_limit() {
     );
     assert!(docs("on = _ => standard()").ends_with("`standard()`, with **no limit**."));
     assert!(docs("on = \"`\" => stop").ends_with("On `` \"`\" ``: `stop`."));
+}
+
+#[test]
+fn a_marked_method_lists_its_own_rules_then_what_is_left_of_its_blocks() {
+    let block = "__shared(on = A => stop, on = B => constant(1s), max_retries = 9, timeout = 1s)";
+    assert_eq!(
+        docs(&format!("{block} on = A => linear(1s), max_retries = 2")),
+        "\n\n # Retry policy\n\n \
+         - On `A`: `linear(1s)`.\n \
+         - On `B`: `constant(1s)`.\n \
+         - At most `2` retries in all."
+    );
 }
 
 /// Stored jobs keep their counts under these texts, so changing one is a change of format.

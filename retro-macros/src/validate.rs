@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
-use crate::declaration::{Action, Backoff, Declaration, Generator, Jitter, Macro, Subject, Value};
-use crate::errors::Errors;
+use proc_macro2::TokenStream;
 
-pub fn policy(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
+use crate::declaration::{
+    Action, Backoff, Declaration, Generator, Jitter, Macro, Matcher, Subject, Value,
+};
+use crate::errors::Errors;
+use crate::parse::RULE_EXAMPLE;
+
+/// The mistakes that no rule or option added later could mend.
+pub fn rules(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     check_reachable(policy, given_to, errors);
     for rule in &policy.rules {
         match (given_to, &rule.matcher.subject) {
@@ -22,11 +28,31 @@ pub fn policy(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
             _ => {}
         }
         if let Action::Backoff(backoff) = &rule.action {
-            check_backoff(backoff, policy, given_to, errors);
+            check_can_retry(backoff, policy, errors);
         }
     }
     if given_to == Macro::Task {
         check_task_timeouts(policy, errors);
+    }
+}
+
+/// The mistakes of what is missing, once an `impl` block's policy has been added.
+pub fn whole(policy: &Declaration, given_to: Macro, written: &TokenStream, errors: &mut Errors) {
+    if policy.incomplete {
+        return;
+    }
+    if policy.rules.is_empty() && policy.caller.is_none() && policy.timeout.is_none() {
+        errors.add(
+            written,
+            format!(
+                "there is no rule, so nothing would be retried\nadd one, such as `{RULE_EXAMPLE}`"
+            ),
+        );
+    }
+    for rule in &policy.rules {
+        if let Action::Backoff(backoff) = &rule.action {
+            check_ends(backoff, policy, given_to, errors);
+        }
     }
 }
 
@@ -57,18 +83,8 @@ pub fn no_hook_awaits(policy: &Declaration, errors: &mut Errors) {
 fn check_reachable(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     for (position, rule) in policy.rules.iter().enumerate() {
         let matcher = &rule.matcher;
-        let unguarded = policy.rules[..position].iter().map(|rule| &rule.matcher);
-        let hiding = unguarded.filter(|earlier| earlier.guard.is_none()).find(|earlier| {
-            let takes_every_error = match earlier.subject {
-                Subject::AnyError => true,
-                // A job's timeout has no error value for a binding to take.
-                Subject::Returned { irrefutable } => irrefutable && given_to != Macro::Task,
-                _ => false,
-            };
-            let is_repeated = (matcher.label.strip_prefix(&earlier.label))
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with(" if "));
-            is_repeated || (takes_every_error && !matches!(matcher.subject, Subject::Success))
-        });
+        let mut earlier = policy.rules[..position].iter().map(|rule| &rule.matcher);
+        let hiding = earlier.find(|earlier| hides(earlier, matcher, given_to));
         if let Some(hiding) = hiding {
             let label = &hiding.label;
             errors.add(
@@ -82,7 +98,21 @@ fn check_reachable(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     }
 }
 
-fn check_backoff(backoff: &Backoff, policy: &Declaration, given_to: Macro, errors: &mut Errors) {
+/// Whether `earlier` takes all that `later` would.
+pub fn hides(earlier: &Matcher, later: &Matcher, given_to: Macro) -> bool {
+    let takes_every_error = match earlier.subject {
+        Subject::AnyError => true,
+        // A job's timeout may have no error value for a binding to take.
+        Subject::Returned { irrefutable } => irrefutable && given_to != Macro::Task,
+        _ => false,
+    };
+    let is_repeated = (later.label.strip_prefix(&earlier.label))
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(" if "));
+    earlier.guard.is_none()
+        && (is_repeated || (takes_every_error && !matches!(later.subject, Subject::Success)))
+}
+
+fn check_can_retry(backoff: &Backoff, policy: &Declaration, errors: &mut Errors) {
     let at = &backoff.written;
     let deadline = policy.max_duration.as_ref().and_then(|limit| limit.literal);
     if let (Some(shortest), Some(deadline)) = (shortest_wait(backoff), deadline) {
@@ -97,8 +127,12 @@ fn check_backoff(backoff: &Backoff, policy: &Declaration, given_to: Macro, error
             );
         }
     }
+}
+
+fn check_ends(backoff: &Backoff, policy: &Declaration, given_to: Macro, errors: &mut Errors) {
+    let at = &backoff.written;
     // Only the running program knows the limits of a `Caller`, or of a strategy made elsewhere.
-    let is_unknown = policy.incomplete || policy.caller.is_some() || backoff.is_opaque();
+    let is_unknown = policy.caller.is_some() || backoff.is_opaque();
     if is_unknown || policy.is_limited() || backoff.is_limited() {
         return;
     }

@@ -102,6 +102,9 @@ pub use retro_macros::caller;
 /// `on_give_up`, `caller` and `crate`. The manual's `docs/rules.md` and `docs/matching.md` are the
 /// reference.
 ///
+/// On an `impl` block it shares its policy with each method that is marked `#[retro]`. A method's own
+/// rules come first, and its own options replace the block's.
+///
 /// # Examples
 ///
 /// ```

@@ -10,6 +10,7 @@ mod compile_errors;
 mod cost;
 mod drivers;
 mod hooks;
+mod impl_blocks;
 mod matchers;
 mod queue;
 mod rules;

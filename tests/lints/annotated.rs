@@ -112,3 +112,21 @@ impl Client {
         std::fs::read_to_string(path)
     }
 }
+
+/// A policy that a block shares.
+pub struct Repo(Duration);
+
+#[retro(on = ErrorKind::TimedOut => constant(self.0), timeout = 1s, attempt = attempt)]
+impl Repo {
+    /// It has no use for the attempt, or the timeout.
+    #[retro]
+    pub fn read(&self, path: &str) -> io::Result<String> {
+        std::fs::read_to_string(path)
+    }
+
+    /// It refines a stored policy too.
+    #[retro(on = Ok(1) => constant(1s), caller = caller)]
+    pub async fn count(&self, caller: &Caller<io::Error, u64>) -> io::Result<u64> {
+        Ok(attempt.number())
+    }
+}

@@ -1,25 +1,27 @@
 //! `#[retro]`
 
-use proc_macro2::TokenStream;
+use proc_macro2::{TokenStream, TokenTree};
 use quote::quote;
 
 use super::retry_loop::RetryLoop;
 use super::{Expansion, Paths, docs};
-use crate::declaration::{Declaration, Macro};
+use crate::declaration::{Declaration, Macro, Rule};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Site};
 use crate::tokens::follow_moved_self;
-use crate::{parse, validate};
+use crate::{impl_block, parse, validate};
 
 pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
+    if let Some(keyword) = impl_block::keyword(&item) {
+        return on_block(attribute, item, &keyword);
+    }
     let mut errors = Errors::default();
     let function = errors.keep(Function::parse(item.clone()));
     let site = function.as_ref().map(Site::find);
     if site.as_ref().is_some_and(|site| site.in_async_trait) {
         attribute = follow_moved_self(attribute);
     }
-    let policy = parse::policy(attribute, Macro::Attribute, &mut errors);
-    validate::policy(&policy, Macro::Attribute, &mut errors);
+    let policy = declare(attribute, site.as_ref().is_none_or(|site| site.is_async), &mut errors);
     let (Some(function), Some(site)) = (function, site) else {
         return Expansion { code: item, errors };
     };
@@ -27,7 +29,7 @@ pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
     let output = errors.keep(Output::of(&function.signature, site.in_returned_future));
 
     let paths = Paths::of(&policy);
-    let code = match output.filter(|_| errors.is_empty()) {
+    let code = match output.filter(|_| errors.is_empty() && !policy.incomplete) {
         Some(output) => {
             let name = &function.signature.ident;
             let retry_loop =
@@ -37,6 +39,51 @@ pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
         None => stand_in(&function, &policy, &paths),
     };
     Expansion { code, errors }
+}
+
+fn on_block(attribute: TokenStream, item: TokenStream, keyword: &TokenTree) -> Expansion {
+    let mut errors = Errors::default();
+    read_shared(attribute.clone(), &mut errors);
+    let code = impl_block::share(&attribute, item.clone()).unwrap_or_else(|| {
+        errors.add(
+            keyword,
+            "no method here is marked, so nothing would be retried\n\
+             put `#[retro]` on each method that should have this policy",
+        );
+        item
+    });
+    Expansion { code, errors }
+}
+
+fn read_shared(tokens: TokenStream, errors: &mut Errors) -> Declaration {
+    let shared = parse::policy(tokens, Macro::Attribute, errors);
+    validate::rules(&shared, Macro::Attribute, errors);
+    shared
+}
+
+/// A function's own policy, over that of its `impl` block if it has one.
+fn declare(attribute: TokenStream, is_async: bool, errors: &mut Errors) -> Declaration {
+    let (shared, own) = impl_block::split_mark(attribute);
+    let mut policy = parse::policy(own.clone(), Macro::Attribute, errors);
+    let mut shared_rules = Vec::new();
+    if let Some(shared) = shared {
+        // The block has reported these.
+        let mut reported = Errors::default();
+        let mut shared = read_shared(shared, &mut reported);
+        if !is_async {
+            shared.remove_timeout();
+        }
+        policy.incomplete |= !reported.is_empty();
+        shared_rules = policy.inherit_options(shared);
+    }
+    validate::rules(&policy, Macro::Attribute, errors);
+    shared_rules.retain(|shared| {
+        let hides = |own: &Rule| validate::hides(&own.matcher, &shared.matcher, Macro::Attribute);
+        !policy.rules.iter().any(hides)
+    });
+    policy.rules.extend(shared_rules);
+    validate::whole(&policy, Macro::Attribute, &own, errors);
+    policy
 }
 
 fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mut Errors) {
@@ -64,12 +111,12 @@ fn stand_in(
     policy: &Declaration,
     Paths { private, .. }: &Paths,
 ) -> TokenStream {
-    let attempt = policy.attempt.as_ref().map(|name| {
+    let attempt = policy.attempt.iter().chain(&policy.shared_attempt).map(|name| {
         generate! {
             let #name = #private::first_attempt();
             let _ = &#name;
         }
     });
     let body = function.body.stream();
-    function.rebuild(&TokenStream::new(), &quote!(#attempt #body))
+    function.rebuild(&TokenStream::new(), &quote!(#(#attempt)* #body))
 }

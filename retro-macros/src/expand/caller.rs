@@ -15,7 +15,8 @@ use crate::{parse, validate};
 pub fn caller(input: TokenStream) -> Expansion {
     let mut errors = Errors::default();
     let policy = parse::policy(input.clone(), Macro::Caller, &mut errors);
-    validate::policy(&policy, Macro::Caller, &mut errors);
+    validate::rules(&policy, Macro::Caller, &mut errors);
+    validate::whole(&policy, Macro::Caller, &input, &mut errors);
     validate::no_hook_awaits(&policy, &mut errors);
     if policy.option("error").is_none() && !policy.incomplete {
         errors.add(input, "the error type is missing; begin with `error = YourError,`");

@@ -15,8 +15,9 @@ use crate::{parse, validate};
 
 pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
     let mut errors = Errors::default();
-    let policy = parse::policy(attribute, Macro::Task, &mut errors);
-    validate::policy(&policy, Macro::Task, &mut errors);
+    let policy = parse::policy(attribute.clone(), Macro::Task, &mut errors);
+    validate::rules(&policy, Macro::Task, &mut errors);
+    validate::whole(&policy, Macro::Task, &attribute, &mut errors);
     let Some(mut function) = errors.keep(Function::parse(item.clone())) else {
         return Expansion { code: item, errors };
     };

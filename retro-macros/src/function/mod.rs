@@ -53,7 +53,8 @@ impl Function {
             let at = if head.is_empty() { last.into_iter().collect() } else { head };
             return refuse(
                 at,
-                "this is not a function\nput the attribute on each `fn` that should be retried",
+                "this is neither a function nor an `impl` block\n\
+                 put the attribute on each `fn` that should be retried",
             );
         };
         let body = match &*last {

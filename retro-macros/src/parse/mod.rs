@@ -15,28 +15,16 @@ use crate::declaration::{Declaration, Macro};
 use crate::errors::Errors;
 use crate::tokens::is_punct;
 
-const RULE_EXAMPLE: &str = "on = Timeout => constant(1s).max_retries(3)";
+pub const RULE_EXAMPLE: &str = "on = Timeout => constant(1s).max_retries(3)";
 
 pub fn policy(tokens: TokenStream, given_to: Macro, errors: &mut Errors) -> Declaration {
     let mut policy = Declaration::default();
     let errors_before = errors.0.len();
-    for option in split_options(tokens.clone()) {
+    for option in split_options(tokens) {
         let parsed = parse_all(option, |input| option::parse(input, given_to, &mut policy, errors));
         errors.keep(parsed);
     }
     policy.incomplete = errors.0.len() > errors_before;
-    if policy.rules.is_empty()
-        && policy.caller.is_none()
-        && policy.timeout.is_none()
-        && !policy.incomplete
-    {
-        errors.add(
-            tokens,
-            format!(
-                "there is no rule, so nothing would be retried\nadd one, such as `{RULE_EXAMPLE}`"
-            ),
-        );
-    }
     policy
 }
 

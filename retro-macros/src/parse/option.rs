@@ -75,7 +75,7 @@ pub fn parse(
         }
         "budget" => policy.budget = Some(value::expression(input)?),
         "caller" => policy.caller = Some(value::expression(input)?),
-        "on_retry" => policy.on_retry = Some(hook(input)?),
+        "on_retry" => policy.on_retry.push(hook(input)?),
         "on_give_up" => policy.on_give_up = Some(hook(input)?),
         "error" => policy.error = Some(input.parse()?),
         "output" => policy.output = Some(input.parse()?),

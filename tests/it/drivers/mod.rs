@@ -90,6 +90,12 @@ async fn async_drivers_agree() {
         async |stage, kept| unless_kept(ways::layered(&ways::overruled(stage), stage, kept).await),
     )
     .await;
+    compare(
+        "impl block",
+        |plan| plan,
+        async |stage, kept| unless_kept(ways::Block(stage, kept).method().await),
+    )
+    .await;
     for build in [ways::written, ways::built] {
         compare(
             "caller =",

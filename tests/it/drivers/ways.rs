@@ -87,6 +87,29 @@ with_rules! {
     }
 }
 
+pub struct Block<'a>(pub &'a Stage, pub &'a mut Option<Ending>);
+
+with_rules! {
+    #[retro[
+        max_retries = 0,
+        max_duration = self.0.plan.max_duration,
+        timeout = self.0.plan.timeout,
+        budget = self.0.budget,
+        cancel = self.0.token,
+        on_retry = |retry| self.0.hook(retry),
+        on_give_up = |failure| keep(failure, self.1),
+    ]]
+    impl Block<'_> {
+        #[retro(
+            on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+            max_retries = self.0.plan.max_retries,
+        )]
+        pub async fn method(&mut self) -> Result<u8, DbError> {
+            self.0.attempt().await
+        }
+    }
+}
+
 #[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
 pub async fn stored(
     caller: &Caller<DbError, u8>,

@@ -9,12 +9,17 @@ use crate::tokens::generated_at;
 
 impl RetryLoop<'_> {
     pub(super) fn attempt_variable(&self) -> Option<TokenStream> {
-        let name = self.policy.attempt.as_ref()?;
+        let (own, shared) = (self.policy.attempt.as_ref(), self.policy.shared_attempt.as_ref());
+        own.or(shared)?;
         let terms = match self.policy.caller {
             Some(_) => self.early_options().into_iter().chain(generate!(.terms)).collect(),
             None => self.terms(),
         };
-        Some(generate!(let #name = call.attempt(#terms);))
+        // Not every method of a block uses the block's.
+        let shared =
+            shared.map(|name| generate!(let #name = call.attempt(#terms); let _ = &#name;));
+        let own = own.map(|name| generate!(let #name = call.attempt(#terms);));
+        Some(generate!(#shared #own))
     }
 
     /// One attempt: a closure's result, or a future. Neither is `move`, so the parameters stay the

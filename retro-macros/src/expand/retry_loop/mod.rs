@@ -69,7 +69,8 @@ impl RetryLoop<'_> {
             true => generate!(#private::Timeline::Async),
             false => generate!(#private::Timeline::Blocking),
         };
-        let clock = if policy.max_duration.is_some() || policy.attempt.is_some() {
+        let has_attempt = policy.attempt.is_some() || policy.shared_attempt.is_some();
+        let clock = if policy.max_duration.is_some() || has_attempt {
             let timeline = timeline();
             generate!(#private::Stopwatch::start(#timeline))
         } else if policy.caller.is_some() {
