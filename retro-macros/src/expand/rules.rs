@@ -5,8 +5,8 @@
 use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 
-use super::{Paths, strategy};
-use crate::declaration::{Action, Declaration, Generator, Matcher, Rule, Subject};
+use super::{Paths, literal, strategy};
+use crate::declaration::{Action, Backoff, Declaration, Generator, Matcher, Rule, Subject};
 use crate::tokens::{first_span, generated_at};
 
 /// What the rules are tried against.
@@ -71,21 +71,25 @@ impl<'a> Rules<'a> {
             Action::Requeue => generate!(#private::task::Verdict::Requeue),
             Action::Stop => self.verdict(generate!(#private::Matched::Stop(#label))),
             Action::Backoff(backoff) => {
-                let strategy = match &backoff.generator {
-                    // The factory is called here, so it may borrow, and is only called once.
-                    Generator::Custom(factory) => {
-                        let call =
-                            quote_spanned!(generated_at(first_span(factory))=> || (#factory)());
-                        let started =
-                            generate!({ ledger.start(#position, #call); #private::started() });
-                        strategy::modified(started, backoff, self.paths)
-                    }
-                    _ => strategy::build(backoff, self.paths),
-                };
-                self.verdict(generate!(#private::Matched::own(#position, #label, #strategy)))
+                let folded = literal::rule(position, label, backoff, self.paths);
+                self.verdict(folded.unwrap_or_else(|| {
+                    let strategy = self.strategy(position, backoff);
+                    generate!(#private::Matched::own(#position, #label, #strategy))
+                }))
             }
         };
         generate!(break 'rules #verdict)
+    }
+
+    fn strategy(&self, position: usize, backoff: &Backoff) -> TokenStream {
+        let Generator::Custom(factory) = &backoff.generator else {
+            return strategy::build(backoff, self.paths);
+        };
+        // The factory is called here, so it may borrow, and is only called once.
+        let private = &self.paths.private;
+        let call = quote_spanned!(generated_at(first_span(factory))=> || (#factory)());
+        let started = generate!({ ledger.start(#position, #call); #private::started() });
+        strategy::modified(started, backoff, self.paths)
     }
 
     fn verdict(&self, matched: TokenStream) -> TokenStream {

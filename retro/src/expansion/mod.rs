@@ -4,6 +4,7 @@ mod describe;
 mod ending;
 mod fallible;
 mod hooks;
+pub mod literal;
 mod values;
 pub mod written;
 

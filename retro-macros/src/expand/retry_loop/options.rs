@@ -8,7 +8,7 @@ use quote::quote_spanned;
 use syn::ext::IdentExt;
 
 use super::RetryLoop;
-use crate::expand::strategy;
+use crate::expand::{literal, strategy};
 use crate::tokens::{first_span, generated_at};
 
 impl RetryLoop<'_> {
@@ -26,8 +26,7 @@ impl RetryLoop<'_> {
         code
     }
 
-    /// The function's own options, but for `budget`.
-    pub(super) fn terms(&self) -> TokenStream {
+    fn limits(&self) -> TokenStream {
         let (policy, private) = (self.policy, &self.paths.private);
         let mut terms = generate!(#private::Terms::NONE);
         if let Some(limit) = &policy.max_retries {
@@ -41,6 +40,12 @@ impl RetryLoop<'_> {
             };
             terms.extend(generate!(.max_duration(#limit)));
         }
+        terms
+    }
+
+    /// The function's own options, but for `budget`.
+    pub(super) fn terms(&self) -> TokenStream {
+        let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
         if cfg!(feature = "tracing") {
             let function = self.name.unraw().to_string();
