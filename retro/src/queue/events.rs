@@ -6,7 +6,7 @@ use super::{DeadReason, JobId};
 use crate::events::{Event, Origin};
 
 /// What the steps decided, with the error's text.
-pub(super) type Decided = Option<(Event, String)>;
+pub(super) type Decided = Option<Box<(Event, String)>>;
 
 /// The events of one result. They wait until it is stored, as a cancelled job's never is.
 pub(crate) struct Notice {
@@ -18,8 +18,8 @@ pub(crate) struct Notice {
 
 impl Notice {
     pub fn emit(self) {
-        if let Some((event, error)) = self.decided {
-            event.emit(Origin { module: "retro::queue", function: &self.task }, Some(&error));
+        if let Some((event, error)) = self.decided.as_deref() {
+            event.emit(Origin { module: "retro::queue", function: &self.task }, Some(error));
         }
         if let Some((reason, error)) = self.dead {
             dead_letter(&self.task, self.job, reason, error.as_deref());

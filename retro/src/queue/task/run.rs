@@ -138,7 +138,7 @@ impl Started<'_> {
                 decision.after_failure(matched).and_then(|grant| decision.after_hook(grant))
             }
         };
-        let event = outbox.get().map(|event| (*event, text));
+        let event = outbox.get().map(|event| Box::new((*event, text)));
         match decided {
             Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error, event },
             Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, event },
