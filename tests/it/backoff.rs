@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
+#[cfg(feature = "test-util")]
 use retro::test::VirtualClock;
 use retro::{BackoffStrategy, constant, custom, exponential, fibonacci, linear, random, standard};
 use retro_tests::script::{millis, secs};
@@ -59,6 +60,7 @@ fn odd_run_time_values_are_harmless() {
     assert_eq!(first(3, &constant(secs(1)).max_retries(-1)), []);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn jitter_covers_exactly_its_range() {
     let _clock = VirtualClock::start();
@@ -167,6 +169,7 @@ fn any_modifiers(rng: &mut Rng) -> Vec<Modifier> {
     candidates.into_iter().filter(|(_, odds)| rng.random_bool(*odds)).map(|pair| pair.0).collect()
 }
 
+#[cfg(feature = "test-util")]
 fn seeded_waits(
     generator: &BackoffStrategy,
     modifiers: &[Modifier],
@@ -185,6 +188,7 @@ fn seeded_waits(
     first(count, &strategy)
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn any_mix_stays_within_its_bounds_in_any_order() {
     const RETRIES: usize = 160;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "test-util")]
 use retro::test::VirtualClock;
 use retro::{Budget, Caller, Reason, constant, retro};
 use retro_tests::script::DbError::{self, *};
@@ -97,6 +98,7 @@ fn running_out_under_an_ok_rule_returns_that_ok_and_refills_nothing() {
     assert_eq!(drain(&budget), 1);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn a_callers_budget_serves_calls_own_loops_and_the_attribute() {
     static BUDGET: Budget = Budget::new(3, 1.0);

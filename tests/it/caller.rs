@@ -4,6 +4,7 @@ use std::error::Error as _;
 use std::sync::{Arc, Barrier, LazyLock, Mutex};
 use std::time::Duration;
 
+#[cfg(feature = "test-util")]
 use retro::test::VirtualClock;
 use retro::{Caller, CancellationToken, Reason, constant, custom, exponential, retro};
 use retro_tests::script::DbError::{self, *};
@@ -17,6 +18,7 @@ static HEADLINE: LazyLock<Caller<DbError>> = LazyLock::new(|| {
 });
 
 /// Why the caller gave up on these errors, and the waits it made first.
+#[cfg(feature = "test-util")]
 fn outcome(
     caller: &Caller<DbError>,
     errors: impl IntoIterator<Item = DbError>,
@@ -45,6 +47,7 @@ async fn call_async_runs_the_headline_policy() {
     assert_eq!(failure.into_last(), Some(BadConn));
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn many_threads_share_a_caller_with_separate_counts() {
     let in_step = Barrier::new(8);
@@ -63,11 +66,13 @@ fn many_threads_share_a_caller_with_separate_counts() {
     });
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn with_no_rule_it_calls_once() {
     assert_eq!(outcome(&Caller::default(), [BadConn]), (Reason::NotRetriable, vec![]));
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn changing_a_clone_leaves_the_original_alone() {
     let stricter = HEADLINE.clone().max_retries(1_usize);
@@ -75,6 +80,7 @@ fn changing_a_clone_leaves_the_original_alone() {
     assert_eq!(outcome(&HEADLINE, [ErrNoRows]), (Reason::MaxRetries, vec![secs(1); 3]));
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn on_any_beats_every_backoff_but_no_stop() {
     let caller = retro::caller!(
@@ -88,6 +94,7 @@ fn on_any_beats_every_backoff_but_no_stop() {
     assert_eq!(outcome(&caller, [Busy { wait: secs(1) }]), (Reason::NotRetriable, vec![]));
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn on_with_carries_a_hint() {
     let caller = Caller::new().on_with(|error| match error {
@@ -99,6 +106,7 @@ fn on_with_carries_a_hint() {
     assert_eq!(outcome(&caller, [Corrupt]).0, Reason::NotRetriable);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn a_custom_sequence_is_fresh_for_each_call() {
     let caller = Caller::new().on_any(custom(|| [2, 1].map(secs)));
@@ -107,6 +115,7 @@ fn a_custom_sequence_is_fresh_for_each_call() {
     }
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn rules_added_to_a_written_caller_have_their_own_counts() {
     let caller = retro::caller!(error = DbError, on = Corrupt => stop, on = BadConn => linear(1s))
@@ -196,6 +205,7 @@ async fn the_attribute_takes_rules_limits_and_hook_from_a_stored_caller() {
     assert_eq!(*hooks.lock().unwrap(), [1, 2]);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn under_the_attribute_a_stored_deadline_holds_and_zero_still_makes_one_attempt() {
     let clock = VirtualClock::start();

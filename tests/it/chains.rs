@@ -125,6 +125,7 @@ fn every_member_of_a_joined_error_is_tried() {
     ));
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn rule_order_decides_not_depth() {
     #[retro(on = BadConn => constant(1s), on = App::Plain => constant(2s), max_retries = 1)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "test-util")]
 use retro::test::VirtualClock;
 use retro::{Budget, CancellationToken, Reason, Retry, retro};
 use retro_tests::script::DbError::{self, *};
@@ -13,6 +14,7 @@ use crate::cancel::cancelled_after;
 
 type Seen = Vec<(u64, Duration, Option<DbError>)>;
 
+#[cfg(feature = "test-util")]
 #[test]
 fn the_hook_runs_before_each_wait_and_never_after_the_last_attempt() {
     #[retro(

@@ -1,5 +1,8 @@
 //! One binary for all tests, because linking is most of a test build.
 
+// What only the tests on a virtual clock use.
+#![cfg_attr(not(feature = "test-util"), allow(dead_code, unused_imports))]
+
 mod backoff;
 mod budget;
 mod caller;
@@ -17,6 +20,8 @@ mod rules;
 mod shapes;
 mod sharing;
 mod stacking;
+#[cfg(all(feature = "test-util", feature = "tracing"))]
 mod telemetry;
 mod timeout;
+#[cfg(feature = "test-util")]
 mod virtual_clock;

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use retro::retro;
+#[cfg(feature = "test-util")]
 use retro::test::VirtualClock;
 use retro_tests::script::DbError::{self, *};
 use retro_tests::script::{Script, millis, secs};
@@ -64,6 +65,7 @@ async fn each_call_has_its_own_counts() {
 }
 
 /// The waits that a blocking function with this policy makes while it fails with these errors.
+#[cfg(feature = "test-util")]
 macro_rules! waits {
     ($errors:expr, $($policy:tt)*) => {{
         #[retro($($policy)*)]
@@ -76,6 +78,7 @@ macro_rules! waits {
     }};
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn a_spent_rule_does_not_fall_through() {
     let waits =
@@ -83,11 +86,13 @@ fn a_spent_rule_does_not_fall_through() {
     assert_eq!(waits, [secs(1)]);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn stop_wins_over_a_later_rule() {
     assert_eq!(waits!([BadConn, Corrupt], on = Corrupt => stop, on = _ => constant(1s)), [secs(1)]);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn max_retries_spans_all_rules() {
     let waits = waits!(
@@ -99,11 +104,13 @@ fn max_retries_spans_all_rules() {
     assert_eq!(waits!([BadConn], on = _ => constant(1s).max_retries(0)), []);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn a_wait_that_ends_exactly_at_the_deadline_is_not_begun() {
     assert_eq!(waits!([BadConn], on = _ => constant(5s), max_duration = 15s), [secs(5); 2]);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn every_generator_expands() {
     assert_eq!(waits!([BadConn], on = _ => linear(1s), max_retries = 3), [0, 1, 2].map(secs));
@@ -145,6 +152,7 @@ fn every_generator_expands() {
     );
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn duration_literals_have_their_values() {
     let waits = waits!([BadConn],
@@ -153,6 +161,7 @@ fn duration_literals_have_their_values() {
     assert_eq!(waits, [expected, [120, 5400, 86_400, 6].map(secs)].concat());
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn a_hint_is_the_wait_exactly_and_spends_a_retry() {
     let hints = [30, 0, 20].map(|wait| Busy { wait: secs(wait) });
@@ -161,6 +170,7 @@ fn a_hint_is_the_wait_exactly_and_spends_a_retry() {
     assert_eq!(waits, [30, 2, 20].map(secs));
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn a_hint_past_max_after_gives_up_at_once() {
     let hints = || [300, 301, 9_999_999_999].map(|wait| Busy { wait: secs(wait) });
@@ -181,6 +191,7 @@ async fn slow_attempts_count_and_are_never_stopped() {
     assert_eq!(script.times(), [3000, 7000]);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn limits_may_be_expressions_and_options() {
     #[retro(
@@ -227,6 +238,7 @@ async fn a_computed_max_duration_is_computed_once() {
     assert_eq!(script.attempts(), 5);
 }
 
+#[cfg(feature = "test-util")]
 #[test]
 fn guards_and_actions_run_only_when_needed() {
     fn note<T>(log: &Cell<u32>, amount: u32, value: T) -> T {

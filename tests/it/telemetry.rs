@@ -9,9 +9,7 @@ use retro_tests::script::DbError::{self, *};
 use retro_tests::script::{Script, secs};
 
 fn log_of<T>(run: impl FnOnce() -> T) -> Vec<String> {
-    // With one subscriber in the process, tracing caches for everyone what a thread without it
-    // thinks of an event. A second one turns that shortcut off.
-    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let _second = retro_tests::events::second_subscriber();
     let file = Arc::new(tempfile::tempfile().unwrap());
     let subscriber = tracing_subscriber::fmt().without_time().with_writer(Arc::clone(&file));
     let _clock = VirtualClock::start();

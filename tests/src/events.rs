@@ -19,9 +19,7 @@ pub struct Events {
 
 impl Events {
     pub fn record() -> Self {
-        // With one subscriber in the process, tracing caches for everyone what a thread without it
-        // thinks of an event. A second one turns that shortcut off.
-        let second = Dispatch::new(tracing_subscriber::registry());
+        let second = second_subscriber();
         let seen = Arc::default();
         let subscriber = tracing_subscriber::registry().with(Recorder(Arc::clone(&seen)));
         Self { seen, _guards: (tracing::subscriber::set_default(subscriber), second) }
@@ -35,6 +33,12 @@ impl Events {
         };
         self.seen.lock().unwrap().drain(..).map(line).collect()
     }
+}
+
+/// With one subscriber in the process, tracing caches for everyone what a thread without it thinks
+/// of an event. While this one lives, that shortcut is off.
+pub fn second_subscriber() -> Dispatch {
+    Dispatch::new(tracing_subscriber::registry())
 }
 
 struct Recorder(Arc<Mutex<Vec<Fields>>>);
