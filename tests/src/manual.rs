@@ -13,6 +13,7 @@ pages! {
     coming_from: "docs/coming-from.md",
     matching: "docs/matching.md",
     rules: "docs/rules.md",
+    sharing: "docs/sharing.md",
     tasks: "docs/tasks.md",
     testing: "docs/testing.md",
     when_not_to_retry: "docs/when-not-to-retry.md",
