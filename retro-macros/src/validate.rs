@@ -189,7 +189,7 @@ fn shortest_wait(backoff: &Backoff) -> Option<Duration> {
     let cap = backoff.cap.as_ref().map_or(Some(Duration::MAX), |cap| cap.literal)?;
     match backoff.jitter.as_ref().or(default_jitter) {
         None => Some(first.min(cap)),
-        Some(Jitter::Spread(spread)) => Some(first.saturating_sub(spread.literal?).min(cap)),
+        Some(Jitter::Spread(spread)) => Some(first.min(cap).saturating_sub(spread.literal?)),
         Some(Jitter::Equal) => Some(first.min(cap) / 2),
         Some(Jitter::Full) => None,
     }

@@ -88,6 +88,20 @@ fn standard_stays_spread_long_after_reaching_its_cap() {
 }
 
 #[test]
+fn jitter_stays_spread_at_the_cap_and_at_zero() {
+    let assert_even = |strategy: BackoffStrategy, range: std::ops::RangeInclusive<Duration>| {
+        let waits: Vec<Duration> = strategy.delays().skip(10).take(500).collect();
+        assert!(waits.iter().all(|wait| range.contains(wait)), "{waits:?}");
+        assert!(waits.iter().collect::<HashSet<_>>().len() > 490, "{waits:?}");
+        let middle = (*range.start() + *range.end()) / 2;
+        assert!((150..350).contains(&waits.iter().filter(|wait| **wait < middle).count()));
+    };
+    assert_even(exponential(2, secs(1)).cap(secs(30)).jitter(secs(5)), secs(25)..=secs(30));
+    assert_even(constant(secs(28)).cap(secs(30)).jitter(secs(5)), secs(23)..=secs(30));
+    assert_even(constant(secs(1)).jitter(secs(5)), secs(0)..=secs(6));
+}
+
+#[test]
 fn jitter_differs_between_calls_and_threads() {
     let draw = || first(1, &random(Duration::MAX));
     let threads = [(); 4].map(|()| std::thread::spawn(draw).join().unwrap());
@@ -213,9 +227,10 @@ fn any_mix_stays_within_its_bounds_in_any_order() {
         assert_eq!(waits.len(), if hint > Some(max_after) { 0 } else { count }, "{case}");
         for (wait, &(least, most)) in waits.iter().zip(&bounds) {
             let jittered = modifiers.iter().find_map(|modifier| match modifier {
-                Jitter(spread) => {
-                    Some((least.saturating_sub(spread.as_nanos()), most + spread.as_nanos()))
-                }
+                Jitter(spread) => Some((
+                    least.min(cap).saturating_sub(spread.as_nanos()),
+                    most + spread.as_nanos(),
+                )),
                 EqualJitter => Some((least.min(cap).div_ceil(2), most)),
                 FullJitter => Some((0, most)),
                 _ => None,

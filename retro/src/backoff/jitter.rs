@@ -1,4 +1,4 @@
-//! The cap and the jitter, which apply together because their order depends on the kind of jitter.
+//! The cap and the jitter, which apply together so that waits stay spread at the cap.
 
 use std::time::Duration;
 
@@ -19,12 +19,14 @@ impl Jitter {
         let nanos = match self {
             Self::None | Self::Spread(Duration::ZERO) => return capped,
             Self::Spread(spread) => {
-                let spread = spread.as_nanos();
-                (wait.as_nanos() + draw(2 * spread - 1)).saturating_sub(spread)
+                // The range is cut, as clamping a draw would heap waits at its ends.
+                let (middle, spread) = (capped.as_nanos(), spread.as_nanos());
+                let (least, most) = (middle.saturating_sub(spread), middle + spread - 1);
+                least + draw(most.min(cap.as_nanos()) - least)
             }
             Self::Equal => capped.as_nanos() - draw(capped.as_nanos() / 2),
             Self::Full => draw(capped.as_nanos()),
         };
-        saturating_duration(nanos).min(cap)
+        saturating_duration(nanos)
     }
 }

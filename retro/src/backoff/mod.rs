@@ -130,7 +130,8 @@ impl BackoffStrategy {
         self
     }
 
-    /// Adds a uniform amount in `[-spread, spread)`, then clamps to `[0, cap]`.
+    /// Caps each wait `w`, then draws uniformly from the part of `[w - spread, w + spread)` that
+    /// lies between zero and the cap.
     pub fn jitter(mut self, spread: Duration) -> Self {
         self.jitter = Jitter::Spread(spread);
         self
