@@ -24,7 +24,7 @@ impl Reply {
         Self::with_headers(status, &format!("Retry-After: {value}\r\n"), "")
     }
 
-    fn with_headers(status: u16, headers: &str, body: &str) -> Self {
+    pub fn with_headers(status: u16, headers: &str, body: &str) -> Self {
         let head = format!("HTTP/1.1 {status} X\r\nConnection: close\r\n{headers}");
         Self::Send(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).into())
     }
@@ -81,6 +81,9 @@ async fn serve(stream: TcpStream, reply: Arc<impl Fn(String) -> Reply>) -> io::R
 }
 
 /// A client that reaches loopback directly, whatever proxy the environment names.
+///
+/// It follows no redirect, which `retro::reqwest::is_safe_to_retry` needs.
 pub fn client() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().build().expect("a client without TLS always builds")
+    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
+    builder.build().expect("a client without TLS always builds")
 }

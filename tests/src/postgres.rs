@@ -8,7 +8,7 @@ use std::process::{Command, Output};
 use tempfile::TempDir;
 
 /// PostgreSQL refuses to run as root, so root's clusters belong to `nobody`.
-const NOBODY: u32 = 65534;
+pub(crate) const NOBODY: u32 = 65534;
 
 /// Stops and is deleted when it is dropped.
 pub struct Cluster {
@@ -40,6 +40,10 @@ impl Cluster {
         url(self.port)
     }
 
+    pub fn socket_url(&self) -> String {
+        format!("{}?host={}", self.url(), self.folder.path().display())
+    }
+
     /// Kills the server without a checkpoint, as a crash would.
     pub fn crash(&self) {
         self.run("pg_ctl", &["stop", "--mode=immediate"]);
@@ -50,8 +54,11 @@ impl Cluster {
     }
 
     pub fn resume(&self) {
-        let options =
-            format!("-p {} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''", self.port);
+        let options = format!(
+            "-p {} -c listen_addresses=127.0.0.1 -k {}",
+            self.port,
+            self.folder.path().display()
+        );
         self.run("pg_ctl", &["start", "--log=log", "-o", &options]);
     }
 

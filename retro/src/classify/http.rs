@@ -13,7 +13,7 @@ pub fn is_transient(status: StatusCode) -> bool {
     matches!(status.as_u16(), 408 | 429 | 500 | 502 | 503 | 504)
 }
 
-/// The wait that a `Retry-After` header asks for, in seconds or as a date.
+/// The wait that a `Retry-After` header asks for, in seconds, whole or not, or as a date.
 ///
 /// A past date is zero, a huge number saturates, and anything else is `None`. Give the result to
 /// [`after`](crate::BackoffStrategy::after), which uses the rule's own wait for zero and `None`.
@@ -30,6 +30,10 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(value.parse().map_or(Duration::MAX, Duration::from_secs));
+    }
+    // RFC 9110 allows no fraction, but servers send one.
+    if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+        return Some(Duration::try_from_secs_f64(value.parse().ok()?).unwrap_or(Duration::MAX));
     }
     let date = httpdate::parse_http_date(value).ok()?;
     Some(date.duration_since(SystemTime::now()).unwrap_or_default())

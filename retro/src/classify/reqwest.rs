@@ -16,27 +16,40 @@
 use std::io;
 
 use ::reqwest::Error;
+use h2::Reason;
 
 use crate::chain::{Walk, downcast};
 
-/// Whether the error may pass, and the request was certainly not sent: no connection was made.
+/// Whether the error may pass, and the request was certainly not applied.
 ///
-/// A failed name lookup counts. A refused TLS handshake, such as a bad certificate, does not.
+/// **The client must be built with `redirect::Policy::none()`.** Otherwise the error may be from a
+/// redirect that followed an applied request, and reqwest does not say so.
+///
+/// That is a failed connection, name lookup or proxy tunnel, and an HTTP/2 request that the server
+/// refused or left out of its GOAWAY. A refused TLS handshake, such as a bad certificate, is not.
 #[must_use]
 pub fn is_safe_to_retry(error: &Error) -> bool {
-    error.is_connect() && (error.is_dns() || is_broken_connection(error))
+    if error.is_connect() {
+        error.is_dns() || is_broken_connection(error) || is_failed_tunnel(error)
+    } else {
+        error.is_request() && http2_error(error).is_some_and(is_unprocessed)
+    }
 }
 
 /// Whether the error may pass. The request may have been applied, so it must be idempotent.
 ///
-/// That is all of [`is_safe_to_retry`], a timeout, a connection that was reset or closed before
-/// the end of the reply, and a [transient status](crate::http::is_transient) from
+/// That is all of [`is_safe_to_retry`], a timeout, a connection or an HTTP/2 stream that was reset or
+/// closed before the end of the reply, and a [transient status](crate::http::is_transient) from
 /// `error_for_status`. An error that is not recognised is not transient.
 #[must_use]
 pub fn is_transient(error: &Error) -> bool {
     match error.status() {
         Some(status) => crate::http::is_transient(status),
-        None => is_safe_to_retry(error) || is_broken_connection(error),
+        None => {
+            is_safe_to_retry(error)
+                || is_broken_connection(error)
+                || http2_error(error).is_some_and(is_cut)
+        }
     }
 }
 
@@ -49,4 +62,35 @@ fn is_broken_connection(error: &Error) -> bool {
                     error.is_incomplete_message() || error.is_canceled() || error.is_closed()
                 })
         })
+}
+
+/// hyper-util's error has a private type, and drops the proxy's status, so a 403 counts too.
+fn is_failed_tunnel(error: &Error) -> bool {
+    const TEXTS: [&str; 2] = ["tunnel error: unsuccessful", "tunnel error: unexpected end of file"];
+    Walk::new(Some(error)).any(|link| TEXTS.contains(&&*link.to_string()))
+}
+
+fn http2_error(error: &Error) -> Option<&h2::Error> {
+    Walk::new(Some(error)).find_map(downcast)
+}
+
+/// RFC 9113, section 8.7. h2 gives a GOAWAY only to the streams that it excludes.
+fn is_unprocessed(error: &h2::Error) -> bool {
+    match error.reason().filter(|_| error.is_remote()) {
+        None | Some(Reason::HTTP_1_1_REQUIRED | Reason::INADEQUATE_SECURITY) => false,
+        Some(reason) => error.is_go_away() || reason == Reason::REFUSED_STREAM,
+    }
+}
+
+fn is_cut(error: &h2::Error) -> bool {
+    const PASSING: [Reason; 5] = [
+        Reason::NO_ERROR,
+        Reason::INTERNAL_ERROR,
+        Reason::REFUSED_STREAM,
+        Reason::CANCEL,
+        Reason::ENHANCE_YOUR_CALM,
+    ];
+    // Its I/O error is not its `source()`.
+    error.get_io().is_some_and(crate::io::is_transient)
+        || (error.is_remote() && error.reason().is_some_and(|reason| PASSING.contains(&reason)))
 }

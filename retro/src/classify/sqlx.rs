@@ -23,18 +23,21 @@ use crate::{Cancelled, TimedOut};
 /// Whether the error may pass, and the work was certainly not applied.
 ///
 /// That is a serialization failure, a deadlock, a lock timeout, too many connections, a server
-/// that is starting or stopping, a refused connection, a pool timeout, or a busy or locked SQLite.
+/// that is starting or stopping, a connection that could not be opened, a pool timeout, a PgBouncer
+/// that is full or has no server, or a busy or locked SQLite.
 #[must_use]
 pub fn is_safe_to_retry(error: &Error) -> bool {
     const SQLITE_BUSY: u8 = 5;
     const SQLITE_LOCKED: u8 = 6;
     match error {
         Error::PoolTimedOut => true,
-        Error::Io(error) => error.kind() == ErrorKind::ConnectionRefused,
+        // A server that has stopped removes its Unix socket.
+        Error::Io(error) => crate::io::is_unconnected(error) || error.kind() == ErrorKind::NotFound,
         _ => match code(error) {
             Some(Code::Sqlite(code)) => matches!(code, SQLITE_BUSY | SQLITE_LOCKED),
             Some(Code::State(state)) => {
                 matches!(&*state, "40001" | "40P01" | "55P03" | "53300" | "57P03")
+                    || is_from_pooler(error, &POOLER_REFUSED)
             }
             None => false,
         },
@@ -43,17 +46,49 @@ pub fn is_safe_to_retry(error: &Error) -> bool {
 
 /// Whether the error may pass. The work may have been applied, so it must be idempotent.
 ///
-/// That is all of [`is_safe_to_retry`], and a connection that broke, timed out or was ended by
-/// the server. An error that is not recognised is not transient.
+/// That is all of [`is_safe_to_retry`], a server that was out of memory, and a connection that
+/// broke, timed out or was ended by the server or by PgBouncer. An error that is not recognised is
+/// not transient.
 #[must_use]
 pub fn is_transient(error: &Error) -> bool {
-    // 57P01 and 57P02 are a shutdown and a crash, 57P05 and 25P03 the idle timeouts, and class 08
-    // a broken connection, which poolers report. 08P01, a protocol violation, is a bug.
-    const ENDED: [&str; 9] =
-        ["57P01", "57P02", "57P05", "25P03", "08000", "08001", "08003", "08006", "08007"];
+    // 57P01 and 57P02 are a shutdown and a crash, 57P05, 25P03 and 25P04 the timeouts of a session,
+    // 53200 a lack of memory, 40003 an unknown outcome, and class 08 a broken connection.
+    const ENDED: [&str; 12] = [
+        "57P01", "57P02", "57P05", "25P03", "25P04", "53200", "40003", "08000", "08001", "08003",
+        "08006", "08007",
+    ];
     is_safe_to_retry(error)
         || matches!(error, Error::Io(error) if crate::io::is_transient(error))
         || matches!(code(error), Some(Code::State(state)) if ENDED.contains(&&*state))
+        || is_from_pooler(error, &POOLER_CUT)
+}
+
+/// How PgBouncer's messages begin when it has given the client no server.
+const POOLER_REFUSED: [&str; 6] = [
+    "no more connections allowed",
+    "query_wait_timeout",
+    "client_login_timeout",
+    "server login has been failing",
+    "server DNS lookup failed",
+    "pgbouncer cannot connect to server",
+];
+
+/// Likewise when it has taken one away.
+const POOLER_CUT: [&str; 6] = [
+    "server conn crashed",
+    "server connection closed",
+    "query timeout",
+    "query_timeout",
+    "idle transaction timeout",
+    "client_idle_timeout",
+];
+
+/// PgBouncer sends 08P01 for everything, a mistyped database too. From PostgreSQL it is a bug.
+fn is_from_pooler(error: &Error, beginnings: &[&str]) -> bool {
+    error.as_database_error().is_some_and(|error| {
+        error.code().as_deref() == Some("08P01")
+            && beginnings.iter().any(|beginning| error.message().starts_with(beginning))
+    })
 }
 
 pub(crate) enum Code {

@@ -1,5 +1,7 @@
 use std::time::{Duration, SystemTime};
 
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
 use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
 use retro::http::retry_after;
@@ -7,6 +9,7 @@ use retro::reqwest::{is_safe_to_retry, is_transient};
 use retro::retro;
 use retro_examples::{Reply, Server, client};
 use retro_tests::script::{millis, secs};
+use tower::Service;
 
 use super::Class::{self, *};
 use super::class;
@@ -114,6 +117,8 @@ async fn each_spelling_of_retry_after_is_honoured() {
     let asctime = format!("{short_day} {month} {:>2} {time} {year}", day.trim_start_matches('0'));
     for status in [429, 503] {
         assert_eq!(wait_for(status, "30").await, Some(secs(30)));
+        assert_eq!(wait_for(status, "120.0").await, Some(secs(120)));
+        assert_eq!(wait_for(status, "1.5").await, Some(millis(1500)));
         for date in [&modern, &rfc850, &asctime] {
             assert!(
                 (secs(100)..=secs(200)).contains(&wait_for(status, date).await.unwrap()),
@@ -125,10 +130,14 @@ async fn each_spelling_of_retry_after_is_honoured() {
 
 #[tokio::test(start_paused = true)]
 async fn a_useless_retry_after_causes_neither_a_hot_loop_nor_an_early_retry() {
-    for value in ["", "0", "-5", "+5", "1.5", "soon", "５", "Sun, 06 Nov 1994 08:49:37 GMT"] {
+    for value in
+        ["", "0", "-5", "+5", "1.5.0", ".", "1e3", "soon", "５", "Sun, 06 Nov 1994 08:49:37 GMT"]
+    {
         assert_eq!(wait_for(503, value).await, Some(millis(100)), "{value:?}");
     }
-    for value in ["9999999999", &"9".repeat(100), "Fri, 31 Dec 9999 23:59:59 GMT"] {
+    for value in
+        ["9999999999", &"9".repeat(100), &("9".repeat(400) + ".5"), "Fri, 31 Dec 9999 23:59:59 GMT"]
+    {
         assert_eq!(wait_for(429, value).await, None, "{value:?}");
     }
 }
@@ -152,4 +161,46 @@ fn retry_after_tells_garbage_from_zero() {
     ] {
         assert_eq!(read(garbage), None);
     }
+}
+
+/// A tunnel needs TLS, which this build lacks, so the connector that reqwest uses is asked directly.
+#[tokio::test]
+async fn a_proxy_that_opens_no_tunnel_is_safe_unless_it_wants_a_password() {
+    let cases = [
+        (Reply::status(502, ""), Safe),
+        (Reply::status(503, ""), Safe),
+        (Reply::Send(Vec::new()), Safe),
+        (Reply::Reset, Safe),
+        (Reply::status(407, ""), Permanent),
+    ];
+    for (reply, expected) in cases {
+        let sent = reply.clone();
+        let proxy = Server::start(move |_, _| sent.clone()).await.unwrap();
+        let layer = tower::layer::layer_fn({
+            let address: http::Uri = proxy.url.parse().unwrap();
+            move |_| {
+                let mut tunnel = Tunnel::new(address.clone(), HttpConnector::new());
+                tower::service_fn(move |_| {
+                    let opened = tunnel.call("https://127.0.0.1:1".parse().unwrap());
+                    async { Err(opened.await.expect_err("no tunnel opens").into()) }
+                })
+            }
+        });
+        let client = reqwest::Client::builder().no_proxy().connector_layer(layer).build().unwrap();
+        let error = client.get(&proxy.url).send().await.unwrap_err();
+        assert_eq!(class(is_safe_to_retry(&error), is_transient(&error)), expected, "{reply:?}");
+        assert_eq!(proxy.requests(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_was_applied_and_redirected_is_sent_once() {
+    #[retro(on = e: reqwest::Error if is_safe_to_retry(e) => constant(1ms).max_retries(3))]
+    async fn pay(url: &str) -> reqwest::Result<Response> {
+        client().post(url).send().await
+    }
+    let location = format!("Location: http://127.0.0.1:{}\r\n", retro_tests::free_port());
+    let server = Server::start(move |_, _| Reply::with_headers(303, &location, "")).await.unwrap();
+    let status = pay(&server.url).await.ok().map(|response| response.status().as_u16());
+    assert_eq!((status, server.requests()), (Some(303), 1));
 }

@@ -1,6 +1,8 @@
 //! Real faults of real clients, and how they are classified and retried.
 
 mod http;
+mod http2;
+mod pooler;
 mod postgres;
 mod sqlite;
 

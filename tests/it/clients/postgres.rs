@@ -265,3 +265,43 @@ async fn contended_transfers_are_each_applied_exactly_once() {
     println!("without the attribute, {unretried} of 2000 failed");
     assert!(unretried > 0);
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_stopped_server_behind_a_unix_socket_is_safe() {
+    let cluster = Cluster::start();
+    cluster.stop();
+    let faults = sqlx_faults(async |attempt| {
+        if attempt == 2 {
+            cluster.resume();
+        }
+        PgConnection::connect(&cluster.socket_url()).await.map(drop)
+    });
+    assert_eq!(faults.await, only("NotFound", Safe));
+}
+
+#[tokio::test]
+async fn a_failed_name_lookup_and_a_lack_of_ports_are_safe() {
+    // No name has an empty label, so this fails without a query to any resolver.
+    let lookup = PgConnection::connect("postgres://postgres@no..name/postgres").await.unwrap_err();
+    for error in [lookup, sqlx::Error::Io(std::io::ErrorKind::AddrNotAvailable.into())] {
+        assert!(retro::sqlx::is_safe_to_retry(&error), "{error}");
+        assert!(matches!(&error, sqlx::Error::Io(error) if retro::io::is_transient(error)));
+    }
+}
+
+/// The server raises these on request, as one needs PostgreSQL 17 and the others a real shortage.
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn rare_states_have_their_classes() {
+    let (_cluster, mut ours, _) = bank().await;
+    for (state, expected) in
+        [("25P04", Ambiguous), ("53200", Ambiguous), ("40003", Ambiguous), ("08P01", Permanent)]
+    {
+        let raise = format!("DO $$ BEGIN RAISE SQLSTATE '{state}'; END $$");
+        let error = sqlx::raw_sql(sqlx::AssertSqlSafe(raise)).execute(&mut ours).await.unwrap_err();
+        let found =
+            super::class(retro::sqlx::is_safe_to_retry(&error), retro::sqlx::is_transient(&error));
+        assert_eq!(found, expected, "{state}");
+    }
+}

@@ -1,0 +1,48 @@
+//! PgBouncer gives all its own errors one code, 08P01.
+
+use retro::sqlx::{is_safe_to_retry, is_transient};
+use retro_tests::pooler::Pooler;
+use retro_tests::postgres::Cluster;
+use sqlx::{Connection, PgConnection};
+
+use super::Class::{self, *};
+use super::{class, execute};
+
+async fn assert_refusal(url: &str, sql: &'static str, text: &str, expected: Class) {
+    let query = async { execute(&mut PgConnection::connect(url).await?, sql).await };
+    let error = query.await.unwrap_err();
+    assert!(error.to_string().contains(text), "{error}");
+    assert_eq!(error.as_database_error().unwrap().code().unwrap(), "08P01");
+    assert_eq!(class(is_safe_to_retry(&error), is_transient(&error)), expected, "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_pooler_that_is_full_is_safe() {
+    let cluster = Cluster::start();
+    let settings = "max_client_conn = 2\ndefault_pool_size = 1\nquery_wait_timeout = 0.2";
+    let pooler = Pooler::start(cluster.port, settings);
+    let mut first = PgConnection::connect(&pooler.url()).await.unwrap();
+    execute(&mut first, "BEGIN").await.unwrap();
+    assert_refusal(&pooler.url(), "SELECT 1", "query_wait_timeout", Safe).await;
+    let _second = PgConnection::connect(&pooler.url()).await.unwrap();
+    assert_refusal(&pooler.url(), "SELECT 1", "max_client_conn", Safe).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PgBouncer"]
+async fn a_pooler_whose_server_is_down_is_safe() {
+    let settings = "client_login_timeout = 0.3\nserver_login_retry = 60";
+    let pooler = Pooler::start(retro_tests::free_port(), settings);
+    assert_refusal(&pooler.url(), "SELECT 1", "server down", Safe).await;
+    assert_refusal(&pooler.url(), "SELECT 1", "server login has been failing", Safe).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_query_that_the_pooler_cuts_may_have_been_applied_and_a_typo_is_permanent() {
+    let cluster = Cluster::start();
+    let pooler = Pooler::start(cluster.port, "query_timeout = 0.2");
+    assert_refusal(&pooler.url(), "SELECT pg_sleep(30)", "timeout", Ambiguous).await;
+    assert_refusal(&(pooler.url() + "_typo"), "SELECT 1", "no such database", Permanent).await;
+}
