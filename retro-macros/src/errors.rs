@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use quote::ToTokens;
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote_spanned};
 
 #[derive(Default)]
 pub struct Errors(pub Vec<syn::Error>);
@@ -23,6 +24,15 @@ impl Errors {
 
 pub fn refuse<T>(at: impl ToTokens, message: impl Display) -> syn::Result<T> {
     Err(syn::Error::new_spanned(at, message))
+}
+
+/// A statement that warns at `span`. A deprecation is the only warning that a macro can cause.
+pub fn warning(span: Span, message: &str) -> TokenStream {
+    quote_spanned!(span=> {
+        #[deprecated(note = #message)]
+        const RETRO: () = ();
+        let () = RETRO;
+    };)
 }
 
 /// The message for a name that is none of `valid`.

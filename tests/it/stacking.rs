@@ -180,3 +180,47 @@ fn macro_rules_fragments_work() {
     assert_eq!(parts(&Script::failing([Corrupt])), Err(Corrupt));
     assert_eq!(item(&once()), Ok(2));
 }
+
+#[test]
+fn a_blocking_body_that_resembles_a_runtimes_is_retried_whole() {
+    #[retro(on = BadConn => constant(1ms))]
+    fn run(script: &Script) -> Result<usize, DbError> {
+        let body = async { Ok::<_, DbError>(0) };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        runtime.block_on(body)?;
+        script.attempt()
+    }
+    assert_eq!(run(&once()), Ok(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_future_that_a_function_returns_is_retried() {
+    #[retro(on = BadConn => constant(1s))]
+    fn fetch(script: &Script, way: u8) -> BoxFuture<'_, Result<usize, DbError>> {
+        let elsewhere = || -> BoxFuture<'_, u8> { return Box::pin(async { 1 }) };
+        let owned = Corrupt;
+        match way {
+            0 => return Box::pin(async move { script.attempt() }),
+            1 => return Box::pin(async move { Err(owned) }),
+            2 => return Box::pin(std::future::ready(Ok(0))),
+            _ => drop(elsewhere()),
+        }
+        Box::pin(async move { Ok(script.attempt()? + 10) })
+    }
+    let mut results = Vec::new();
+    for way in 0..4 {
+        results.push(fetch(&once(), way).await);
+    }
+    assert_eq!(results, [Ok(2), Err(Corrupt), Ok(0), Ok(12)]);
+
+    #[instrument(skip(script))]
+    #[retro(on = BadConn => constant(1s))]
+    fn branching(script: &Script, way: u8) -> BoxFuture<'_, Result<usize, DbError>> {
+        match way {
+            0 => Box::pin(async move { script.attempt() }),
+            _ if way == 1 => Box::pin(async move { Ok(script.attempt()? + 10) }.in_current_span()),
+            _ => unreachable!(),
+        }
+    }
+    assert_eq!((branching(&once(), 0).await, branching(&once(), 1).await), (Ok(2), Ok(12)));
+}

@@ -6,9 +6,9 @@ use quote::quote;
 use super::retry_loop::RetryLoop;
 use super::{Expansion, Paths, docs};
 use crate::declaration::{Declaration, Macro, Rule};
-use crate::errors::Errors;
-use crate::function::{Function, Output, Site};
-use crate::tokens::follow_moved_self;
+use crate::errors::{Errors, warning};
+use crate::function::{Function, Output, Site, returned};
+use crate::tokens::{follow_moved_self, is_word};
 use crate::{impl_block, parse, validate};
 
 pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
@@ -32,9 +32,17 @@ pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
     let code = match output.filter(|_| errors.is_empty() && !policy.incomplete) {
         Some(output) => {
             let name = &function.signature.ident;
-            let retry_loop =
-                RetryLoop { policy: &policy, paths: &paths, site: &site, output: &output, name };
-            function.rebuild(&docs::section(&policy), &site.surround(retry_loop.expand()))
+            let retried = |site: &Site| {
+                site.surround(
+                    RetryLoop { policy: &policy, paths: &paths, site, output: &output, name }
+                        .expand(),
+                )
+            };
+            let futures = (site.in_returned_future && !site.in_async_trait)
+                .then(|| returned::rewrite(&function, |block| retried(&Site::in_future(block))));
+            let statements = futures.flatten().unwrap_or_else(|| retried(&site));
+            let warning = track_caller_warning(&function, &site);
+            function.rebuild(&docs::section(&policy), &quote!(#warning #statements))
         }
         None => stand_in(&function, &policy, &paths),
     };
@@ -103,6 +111,19 @@ fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mu
             errors.add(cancel, "`cancel` needs retro's `tokio` feature, though not a runtime");
         }
     }
+}
+
+/// A blocking body runs in a closure, and stable Rust cannot give one that attribute.
+fn track_caller_warning(function: &Function, site: &Site) -> Option<TokenStream> {
+    let name = |attribute| match attribute {
+        TokenTree::Group(attribute) => attribute.stream().into_iter().next(),
+        _ => None,
+    };
+    let mut names = function.attributes.clone().into_iter().filter_map(name);
+    let name = names.find(|name| !site.is_async && is_word(Some(name), "track_caller"))?;
+    let message = "`#[track_caller]` does not reach a retried body; put it on a wrapper, \
+        which passes `Location::caller()` to this function";
+    Some(warning(name.span(), message))
 }
 
 /// The function as written, with the `attempt` variable that its body may use.

@@ -3,6 +3,7 @@
 
 mod output;
 mod parameters;
+pub mod returned;
 mod site;
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};

@@ -6,7 +6,7 @@
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 
-use super::{Function, Output};
+use super::{Function, Output, returned};
 use crate::tokens::{flatten, is_punct, is_word, regroup};
 
 pub struct Site {
@@ -46,16 +46,30 @@ impl Site {
                 site.in_async_trait = true;
                 site.in_returned_future = site.enter_returned_future();
                 site.search(async_trait_body);
-            } else if text.contains("block_on") && site.enter(runtime_body) {
+            } else if site.enter(runtime_body) {
                 site.is_async = true;
             } else if !Output::is_named_result(signature) {
-                site.in_returned_future = site.enter_returned_future();
+                site.in_returned_future =
+                    site.enter_returned_future() || returned::has_future(function);
             }
             site.is_async |= site.in_returned_future;
         }
         if is_instrumented {
             site.search(instrumented_body);
         }
+        site
+    }
+
+    /// The site in one of the `async` blocks that a function returns.
+    pub fn in_future(block: Group) -> Self {
+        let mut site = Self {
+            frames: Vec::new(),
+            attempt: block,
+            is_async: true,
+            in_returned_future: true,
+            in_async_trait: false,
+        };
+        site.search(instrumented_body);
         site
     }
 
@@ -154,15 +168,19 @@ fn async_trait_body(tokens: &[TokenTree]) -> Option<usize> {
     Some(start + length - 1).filter(|&at| is_block(&tokens[at]))
 }
 
-/// `let body = async { body };`, with which `#[tokio::main]` and `#[tokio::test]` begin.
+/// `#[tokio::main]` and `#[tokio::test]` begin with `let body = async { body };`. People write that
+/// too, so it counts only before the final block in which tokio builds its runtime.
 fn runtime_body(tokens: &[TokenTree]) -> Option<usize> {
     let is_start = [(0, "let"), (1, "body"), (3, "async")]
         .iter()
         .all(|&(at, word)| is_word(tokens.get(at), word));
-    is_start.then_some(4)
+    let builds_runtime = |last: &TokenTree| {
+        is_block(last) && last.to_string().contains("\"Failed building the Runtime\"")
+    };
+    (is_start && tokens.last().is_some_and(builds_runtime)).then_some(4)
 }
 
-const TRACING_MARK: &str = "__tracing_attr_fake_return";
+pub(super) const TRACING_MARK: &str = "__tracing_attr_fake_return";
 
 /// `#[instrument]`'s `if false { let MARK ..; } { body }`
 fn instrumented_body(tokens: &[TokenTree]) -> Option<usize> {
