@@ -107,6 +107,8 @@ pub struct Matcher {
     /// The pattern without bindings. It infers the pattern's type, and fails to compile if a name
     /// in capitals is not in scope.
     pub witness: Pat,
+    /// The pattern's type, if it is written out.
+    pub type_text: Option<String>,
     pub has_bare_constant: bool,
     pub bindings: Vec<Ident>,
     pub guard: Option<TokenStream>,

@@ -33,3 +33,8 @@ pub fn caller(input: TokenStream) -> TokenStream {
 pub fn task(attribute: TokenStream, item: TokenStream) -> TokenStream {
     expand::task(attribute.into(), item.into()).into_tokens().into()
 }
+
+#[proc_macro_derive(Transparent, attributes(error, transparent))]
+pub fn transparent(item: TokenStream) -> TokenStream {
+    expand::transparent(item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+}

@@ -68,6 +68,34 @@ pub use classify::reqwest;
 #[cfg(feature = "sqlx")]
 pub use classify::sqlx;
 pub use error::{Cancelled, Error, Reason, TimedOut};
+/// Lets rules see the error inside each `#[error(transparent)]` variant or struct.
+///
+/// thiserror's `source()` skips that error, so without this a rule for it never matches. It works at
+/// any depth, and behind anyhow, eyre, `Box`, `Arc` and `io::Error`. The type cannot be generic.
+/// Where retro is renamed, add `#[transparent(crate = path)]`.
+///
+/// # Examples
+///
+/// ```
+/// use std::io::{self, ErrorKind};
+///
+/// #[derive(Debug, thiserror::Error, retro::Transparent)]
+/// enum App {
+///     #[error(transparent)]
+///     Io(#[from] io::Error),
+/// }
+///
+/// #[retro::retro(on = ErrorKind::TimedOut => constant(1ms).max_retries(2))]
+/// fn read(attempts: &mut u32) -> Result<(), App> {
+///     *attempts += 1;
+///     Err(io::Error::from(ErrorKind::TimedOut))?
+/// }
+///
+/// let mut attempts = 0;
+/// assert!(read(&mut attempts).is_err());
+/// assert_eq!(attempts, 3);
+/// ```
+pub use retro_macros::Transparent;
 /// Builds a [`Caller`] from the attribute's syntax, with the same checks.
 ///
 /// It takes `error = Type`, then `on`, `max_retries`, `max_duration`, `timeout`, `budget`,

@@ -98,11 +98,11 @@ fn a_typed_binding_tries_every_error_of_its_type() {
 }
 
 #[test]
-fn what_hides_from_a_walk_has_a_cure() {
+fn a_context_value_is_found_and_a_transparent_error_needs_the_derive() {
     fn with_context() -> anyhow::Error {
         anyhow::anyhow!("failed").context(BadConn)
     }
-    assert!(!retries!(anyhow::Error, with_context(), BadConn));
+    assert!(retries!(anyhow::Error, with_context(), BadConn));
     assert!(retries!(anyhow::Error, with_context(), e if e.is::<DbError>()));
     assert!(!retries!(App, App::Transparent(BadConn), BadConn));
     assert!(retries!(App, App::Transparent(BadConn), App::Transparent(BadConn)));

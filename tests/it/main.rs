@@ -23,5 +23,6 @@ mod stacking;
 #[cfg(all(feature = "test-util", feature = "tracing"))]
 mod telemetry;
 mod timeout;
+mod transparent;
 #[cfg(feature = "test-util")]
 mod virtual_clock;

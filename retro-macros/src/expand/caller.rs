@@ -8,7 +8,7 @@ use super::rules::{Failure, Rules};
 use super::{Expansion, Paths, strategy};
 use crate::declaration::{Action, Backoff, Declaration, Macro, Matcher};
 use crate::errors::Errors;
-use crate::function::Output;
+use crate::function::ErrorType;
 use crate::tokens::mentions;
 use crate::{parse, validate};
 
@@ -86,7 +86,8 @@ struct Tests {
 impl Tests {
     fn of(policy: &Declaration, error: &Type, paths: &Paths) -> Self {
         let private = &paths.private;
-        let rules = Rules::new(policy, paths, Failure::MayBeTimeout, Output::borrows(error));
+        let error = ErrorType::of(error);
+        let rules = Rules::new(policy, paths, Failure::MayBeTimeout, &error);
         let mut tests = Self::default();
         for (position, rule) in policy.rules.iter().enumerate() {
             let label = &rule.matcher.label;

@@ -16,12 +16,14 @@ mod retry_loop;
 mod rules;
 mod strategy;
 mod task;
+mod transparent;
 
 use proc_macro2::{Ident, Span, TokenStream};
 
 pub use attribute::attribute;
 pub use caller::caller;
 pub use task::task;
+pub use transparent::transparent;
 
 use crate::declaration::Declaration;
 use crate::errors::Errors;
@@ -48,7 +50,11 @@ struct Paths {
 
 impl Paths {
     fn of(policy: &Declaration) -> Self {
-        let retro = policy.crate_path.clone().unwrap_or_else(|| generate!(::retro));
+        Self::to(policy.crate_path.clone())
+    }
+
+    fn to(crate_path: Option<TokenStream>) -> Self {
+        let retro = crate_path.unwrap_or_else(|| generate!(::retro));
         Self { private: generate!(#retro::__private), retro }
     }
 

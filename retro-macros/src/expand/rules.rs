@@ -7,6 +7,7 @@ use quote::quote_spanned;
 
 use super::{Paths, literal, strategy};
 use crate::declaration::{Action, Backoff, Declaration, Generator, Matcher, Rule, Subject};
+use crate::function::ErrorType;
 use crate::tokens::{first_span, generated_at};
 
 /// What the rules are tried against.
@@ -23,7 +24,7 @@ pub struct Rules<'a> {
     policy: &'a Declaration,
     paths: &'a Paths,
     failure: Failure,
-    probe: TokenStream,
+    error: &'a ErrorType,
 }
 
 impl<'a> Rules<'a> {
@@ -31,10 +32,9 @@ impl<'a> Rules<'a> {
         policy: &'a Declaration,
         paths: &'a Paths,
         failure: Failure,
-        error_borrows: bool,
+        error: &'a ErrorType,
     ) -> Self {
-        let probe = if error_borrows { generate!(BorrowedProbe) } else { generate!(Probe) };
-        Self { policy, paths, failure, probe }
+        Self { policy, paths, failure, error }
     }
 
     pub fn for_errors(&self) -> TokenStream {
@@ -127,11 +127,16 @@ impl<'a> Rules<'a> {
                 };
                 let sought = sought.as_ref().map(|sought| generate!(#sought));
                 let probe = self.probe(sought, &fits, span);
+                // An error of the pattern's own type is not anyhow's, and the call is slow to check.
+                let may_hold = matcher.type_text.is_none() || matcher.type_text != self.error.text;
+                let asking = may_hold
+                    .then(|| quote_spanned!(span=> .asking(|holder| holder.downcast_ref())));
                 if guard.is_none() && matcher.bindings.is_empty() && !matcher.has_bare_constant {
-                    return quote_spanned!(span=> if #probe.links().any_fits() { #then });
+                    return quote_spanned!(span=> if #probe.links() #asking.any_fits() { #then });
                 }
-                let arms = arms();
-                quote_spanned!(span=> for link in #probe.links() { match &*link { #arms } })
+                let (links, arms) =
+                    (asking.unwrap_or_else(|| quote_spanned!(span=> .all())), arms());
+                quote_spanned!(span=> for link in #probe.links() #links { match &*link { #arms } })
             }
         }
     }
@@ -143,7 +148,8 @@ impl<'a> Rules<'a> {
         fits: &TokenStream,
         span: Span,
     ) -> TokenStream {
-        let (private, probe) = (self.paths.private_at(span), &self.probe);
+        let private = self.paths.private_at(span);
+        let probe = if self.error.borrows { generate!(BorrowedProbe) } else { generate!(Probe) };
         let sought = sought.map(|sought| generate!(::<_, #sought>));
         let constructor = match self.failure {
             Failure::Returned => quote_spanned!(span=> new(error, #fits)),

@@ -159,7 +159,7 @@ impl Task<'_> {
             .as_ref()
             .map(|name| generate!(let #name = run.attempt(); let _ = &#name;));
 
-        let rules = Rules::new(policy, paths, Failure::OfJob, output.error_borrows);
+        let rules = Rules::new(policy, paths, Failure::OfJob, &output.error);
         let causes = rules.probe(
             Some(generate!(#private::Text)),
             &generate!(|_| true),
@@ -185,7 +185,7 @@ impl Task<'_> {
             let converted = #private::task::Convert(error).timeout();
             let ledger = &mut #private::Entries::NEW;
             let verdict = { let error = error.or(converted.as_ref()); #verdict };
-            #private::Ok(run.fail(verdict, ledger, #text, #causes.links()))
+            #private::Ok(run.fail(verdict, ledger, #text, #causes.links().all()))
         }
     }
 

@@ -11,7 +11,7 @@ use quote::quote;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Signature, Token, Visibility};
 
-pub use output::Output;
+pub use output::{ErrorType, Output};
 pub use parameters::{Parameter, Role, take_parameters};
 pub use site::Site;
 

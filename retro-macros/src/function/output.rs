@@ -19,8 +19,21 @@ pub struct Output {
     /// With `_` for each `impl Trait`, so that it can stand in an expression.
     pub result: TokenStream,
     pub span: Span,
-    /// The error type is seen to borrow, so it cannot be downcast.
-    pub error_borrows: bool,
+    pub error: ErrorType,
+}
+
+/// What can be seen of the error's type. An alias of `Result` may hide all of it.
+#[derive(Default)]
+pub struct ErrorType {
+    /// Then it cannot be downcast.
+    pub borrows: bool,
+    pub text: Option<String>,
+}
+
+impl ErrorType {
+    pub fn of(error: &Type) -> Self {
+        Self { borrows: Output::borrows(error), text: Some(text(error.to_token_stream())) }
+    }
 }
 
 impl Output {
@@ -62,14 +75,10 @@ impl Output {
             );
         }
 
-        let mut survey = Survey::default();
-        if let Some(error) = error_argument(&result) {
-            survey.visit_type_mut(&mut error.clone());
-        }
-        let error_borrows = survey.borrows;
-        survey.visit_type_mut(&mut result);
+        let error = error_argument(&result).map(ErrorType::of).unwrap_or_default();
+        Survey::default().visit_type_mut(&mut result);
         let result = result.into_token_stream();
-        Ok(Self { span: first_span(&result), result, error_borrows })
+        Ok(Self { span: first_span(&result), result, error })
     }
 
     pub fn borrows(error: &Type) -> bool {

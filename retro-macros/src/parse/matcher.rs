@@ -1,6 +1,7 @@
 //! The left side of a rule: `PATTERN [: Type] [if GUARD] =>`.
 
 use proc_macro2::TokenStream;
+use quote::ToTokens;
 use syn::parse::ParseStream;
 use syn::{Pat, Token, Type};
 
@@ -36,9 +37,14 @@ pub fn parse(input: ParseStream) -> syn::Result<Matcher> {
         (_, Some(given)) => Subject::Inside(Some(Box::new(sought_type(given)))),
         (subject, None) => subject,
     };
+    let type_text = match &subject {
+        Subject::Inside(Some(sought)) => Some(text(sought.to_token_stream())),
+        _ => pattern::enum_text(&pattern),
+    };
     let names = pattern::rewrite(&mut pattern)?;
     Ok(Matcher {
         subject,
+        type_text,
         witness: pattern::witness(&pattern),
         pattern,
         has_bare_constant: names.has_bare_constant,

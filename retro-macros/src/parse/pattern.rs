@@ -84,6 +84,21 @@ pub fn subject(pattern: &Pat) -> syn::Result<Subject> {
     })
 }
 
+/// The `Db` of `Db::Busy`. A constant, such as `Db::BUSY`, may be of any type.
+pub fn enum_text(pattern: &Pat) -> Option<String> {
+    let mut found = Vec::new();
+    alternatives(pattern, &mut found);
+    let path = match found.first()? {
+        Pat::Path(variant) => &variant.path,
+        Pat::Struct(variant) => &variant.path,
+        Pat::TupleStruct(variant) => &variant.path,
+        _ => return None,
+    };
+    let is_variant = matches!(case(&path.segments.last()?.ident), Case::Camel);
+    let written = crate::text::text(path.to_token_stream());
+    written.rsplit_once("::").filter(|_| is_variant).map(|(owner, _)| owner.to_owned())
+}
+
 #[derive(Default)]
 pub struct Names {
     pub bindings: Vec<Ident>,

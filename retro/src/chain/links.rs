@@ -6,11 +6,34 @@ use std::ops::Deref;
 
 use crate::chain::{Link, Walk, downcast};
 
+/// What a probe has settled: where to look, and for what.
+pub(super) struct Seed<'a, P> {
+    pub direct: Option<&'a P>,
+    pub root: Option<Link<'a>>,
+    pub timed_out: bool,
+    pub pick: fn(Link<'a>) -> Option<Found<'a, P>>,
+    pub fits: fn(&P) -> bool,
+}
+
+impl<'a, P> Seed<'a, P> {
+    /// `contexts` come outermost first, and before the chain.
+    pub fn links(&self, contexts: Vec<Link<'a>>) -> Links<'a, P> {
+        let mut walk = Walk::new(self.root);
+        contexts.iter().rev().for_each(|context| walk.prepend(*context));
+        // A rule for `TimedOut` must work even where the conversion threw it away.
+        if self.timed_out {
+            walk.prepend(&crate::TimedOut);
+        }
+        Links { direct: self.direct, walk, pick: self.pick, fits: self.fits, contexts }
+    }
+}
+
 pub struct Links<'a, P> {
-    pub(super) direct: Option<&'a P>,
-    pub(super) walk: Walk<'a>,
-    pub(super) pick: fn(Link<'a>) -> Option<Found<'a, P>>,
-    pub(super) fits: fn(&P) -> bool,
+    direct: Option<&'a P>,
+    walk: Walk<'a>,
+    pick: fn(Link<'a>) -> Option<Found<'a, P>>,
+    fits: fn(&P) -> bool,
+    pub contexts: Vec<Link<'a>>,
 }
 
 impl<P> Links<'_, P> {
@@ -54,6 +77,9 @@ impl<P> Deref for Found<'_, P> {
     note = "match a variant of the function's error, or implement `std::error::Error` for `{Self}`"
 )]
 pub trait Findable<Kind>: Sized {
+    /// The type of a context value that has one.
+    type Context;
+
     fn pick(link: Link<'_>) -> Option<Found<'_, Self>>;
 }
 
@@ -62,6 +88,8 @@ pub enum ByKind {}
 
 #[diagnostic::do_not_recommend]
 impl<P: Error + 'static> Findable<ByType> for P {
+    type Context = P;
+
     fn pick(link: Link<'_>) -> Option<Found<'_, P>> {
         downcast(link).map(Found::Lent)
     }
@@ -69,6 +97,8 @@ impl<P: Error + 'static> Findable<ByType> for P {
 
 #[diagnostic::do_not_recommend]
 impl Findable<ByKind> for io::ErrorKind {
+    type Context = io::Error;
+
     fn pick(link: Link<'_>) -> Option<Found<'_, Self>> {
         downcast::<io::Error>(link).map(|error| Found::Made(error.kind()))
     }
@@ -81,6 +111,8 @@ pub struct Text(pub(crate) String);
 #[cfg(feature = "__queue")]
 #[diagnostic::do_not_recommend]
 impl Findable<ByKind> for Text {
+    type Context = ();
+
     fn pick(link: Link<'_>) -> Option<Found<'_, Self>> {
         Some(Found::Made(Self(link.to_string())))
     }

@@ -21,9 +21,10 @@
 use std::error::Error;
 use std::ops::Deref;
 
-use super::links::{ByType, Findable, Links};
+use super::context::Search;
+use super::links::{ByType, Findable, Seed};
 use crate::TimedOut;
-use crate::chain::{DynError, Link, Walk};
+use crate::chain::{DynError, Link};
 
 macro_rules! levels {
     ($last:ident) => {};
@@ -69,19 +70,19 @@ entry_points!(Probe, BorrowedProbe);
 
 // The error's own type comes first, or the arguments of a generic enum would not be inferred.
 impl<'a, E: Error + 'static> Probe<'a, E, E> {
-    pub fn links(&self) -> Links<'a, E> {
+    pub fn links(&self) -> Search<'a, E, E, E> {
         self.walk::<ByType>(|error| Some(error))
     }
 }
 
 impl<'a, E> Same<'a, E, E> {
-    pub fn links(&self) -> Links<'a, E> {
+    pub fn links(&self) -> Search<'a, E, E, ()> {
         self.direct(|error| error)
     }
 }
 
 impl<'a, E: Error + 'static, P> Inside<'a, E, P> {
-    pub fn links<Kind>(&self) -> Links<'a, P>
+    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
     where
         P: Findable<Kind>,
     {
@@ -91,7 +92,7 @@ impl<'a, E: Error + 'static, P> Inside<'a, E, P> {
 
 /// anyhow, eyre and `Box<dyn Error>`.
 impl<'a, E: Deref<Target: DynError>, P> Held<'a, E, P> {
-    pub fn links<Kind>(&self) -> Links<'a, P>
+    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
     where
         P: Findable<Kind>,
     {
@@ -101,7 +102,7 @@ impl<'a, E: Deref<Target: DynError>, P> Held<'a, E, P> {
 
 /// One of those in an `Arc`, as caches return them.
 impl<'a, E: Deref<Target: Deref<Target: DynError>>, P> SharedHeld<'a, E, P> {
-    pub fn links<Kind>(&self) -> Links<'a, P>
+    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
     where
         P: Findable<Kind>,
     {
@@ -110,25 +111,25 @@ impl<'a, E: Deref<Target: Deref<Target: DynError>>, P> SharedHeld<'a, E, P> {
 }
 
 impl<'a, E: Deref<Target = P>, P> Pointee<'a, E, P> {
-    pub fn links(&self) -> Links<'a, P> {
+    pub fn links(&self) -> Search<'a, E, P, ()> {
         self.direct(E::deref)
     }
 }
 
 impl<'a, E> BorrowedProbe<'a, E, E> {
-    pub fn links(&self) -> Links<'a, E> {
+    pub fn links(&self) -> Search<'a, E, E, ()> {
         self.direct(|error| error)
     }
 }
 
 impl<'a, E: Deref<Target = P>, P> BorrowedPointee<'a, E, P> {
-    pub fn links(&self) -> Links<'a, P> {
+    pub fn links(&self) -> Search<'a, E, P, ()> {
         self.direct(E::deref)
     }
 }
 
-impl<'a, T: Error + 'static, P> Reference<'a, &T, P> {
-    pub fn links<Kind>(&self) -> Links<'a, P>
+impl<'a, 'r, T: Error + 'static, P> Reference<'a, &'r T, P> {
+    pub fn links<Kind>(&self) -> Search<'a, &'r T, P, P::Context>
     where
         P: Findable<Kind>,
     {
@@ -137,7 +138,7 @@ impl<'a, T: Error + 'static, P> Reference<'a, &T, P> {
 }
 
 impl<'a, E: Error, P> Sources<'a, E, P> {
-    pub fn links<Kind>(&self) -> Links<'a, P>
+    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
     where
         P: Findable<Kind>,
     {
@@ -146,14 +147,14 @@ impl<'a, E: Error, P> Sources<'a, E, P> {
 }
 
 impl<'a, E> Timeout<'a, E, TimedOut> {
-    pub fn links(&self) -> Links<'a, TimedOut> {
+    pub fn links(&self) -> Search<'a, E, TimedOut, TimedOut> {
         self.walk::<ByType>(|_| None)
     }
 }
 
 #[cfg(feature = "__queue")]
 impl<'a, E> Timeout<'a, E, super::Text> {
-    pub fn links(&self) -> Links<'a, super::Text> {
+    pub fn links(&self) -> Search<'a, E, super::Text, ()> {
         self.walk(|_| None)
     }
 }
@@ -173,35 +174,30 @@ pub struct Failure<'a, E, P> {
 pub trait Contains<P> {}
 
 impl<'a, E, P> Failure<'a, E, P> {
-    pub fn links(&self) -> Links<'a, P>
+    pub fn links(&self) -> Search<'a, E, P, ()>
     where
         E: Contains<P>,
     {
-        Links { direct: None, walk: Walk::new(None), pick: |_| None, fits: self.fits }
+        Search::new(None, self.seed())
     }
 
     fn timed(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
         Self { error, timed_out, fits }
     }
 
-    fn direct(&self, view: fn(&'a E) -> &'a P) -> Links<'a, P> {
-        Links {
-            direct: self.error.map(view),
-            walk: Walk::new(None),
-            pick: |_| None,
-            fits: self.fits,
-        }
+    fn seed(&self) -> Seed<'a, P> {
+        Seed { direct: None, root: None, timed_out: false, pick: |_| None, fits: self.fits }
     }
 
-    fn walk<Kind>(&self, root: fn(&'a E) -> Option<Link<'a>>) -> Links<'a, P>
+    fn direct(&self, view: fn(&'a E) -> &'a P) -> Search<'a, E, P, ()> {
+        Search::new(self.error, Seed { direct: self.error.map(view), ..self.seed() })
+    }
+
+    fn walk<Kind>(&self, root: fn(&'a E) -> Option<Link<'a>>) -> Search<'a, E, P, P::Context>
     where
         P: Findable<Kind>,
     {
-        let mut walk = Walk::new(self.error.and_then(root));
-        // A rule for `TimedOut` must work even where the conversion threw it away.
-        if self.timed_out {
-            walk.prepend(&TimedOut);
-        }
-        Links { direct: None, walk, pick: P::pick, fits: self.fits }
+        let (root, timed_out) = (self.error.and_then(root), self.timed_out);
+        Search::new(self.error, Seed { root, timed_out, pick: P::pick, ..self.seed() })
     }
 }

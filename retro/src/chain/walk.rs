@@ -5,9 +5,10 @@ use std::error::Error;
 use std::io;
 use std::sync::Arc;
 
-use super::{DynError, Joined};
+use super::{DynError, Joined, transparent};
 
-pub(crate) type Link<'a> = &'a (dyn Error + 'static);
+#[doc(hidden)]
+pub type Link<'a> = &'a (dyn Error + 'static);
 
 /// Far deeper than any real chain. It is what ends a cyclic one.
 const MAX_DEPTH: usize = 1_024;
@@ -55,6 +56,9 @@ fn inner(link: Link<'_>) -> Option<Link<'_>> {
         link.downcast_ref::<Arc<D>>().map(|shared| (**shared).link())
     }
 
+    if let Some(field) = transparent::open(link) {
+        return Some(field.error);
+    }
     if let Some(error) = downcast::<io::Error>(link) {
         return error.get_ref().map(DynError::link);
     }

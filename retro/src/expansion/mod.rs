@@ -11,6 +11,9 @@ pub mod written;
 pub use std::ops::ControlFlow::{Break, Continue};
 pub use std::option::Option::{None, Some};
 pub use std::result::Result::{Err, Ok};
+pub use std::vec::Vec;
+
+pub use inventory::submit;
 
 pub use describe::Describe;
 pub use ending::*;
@@ -24,7 +27,9 @@ pub use crate::caller::steps::{Attempted, Counts, Entries, Terms};
 pub use crate::caller::timeout::SharedTimeout;
 #[cfg(feature = "__queue")]
 pub use crate::chain::Text;
-pub use crate::chain::{BorrowedProbe, Probe};
+pub use crate::chain::{
+    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, Link, Probe, Registration, Transparent,
+};
 pub use crate::time::blocking::*;
 #[cfg(feature = "tokio")]
 pub use crate::time::timer::{sleep, sleep_unless_cancelled, timeout};

@@ -5,6 +5,7 @@ mod http2;
 mod pooler;
 mod postgres;
 mod sqlite;
+mod wrapped;
 
 use retro::retro;
 

@@ -30,11 +30,16 @@ async fn a_pooler_that_is_full_is_safe() {
 }
 
 #[tokio::test]
-#[ignore = "needs PgBouncer"]
+#[ignore = "needs PostgreSQL and PgBouncer"]
 async fn a_pooler_whose_server_is_down_is_safe() {
-    let settings = "client_login_timeout = 0.3\nserver_login_retry = 60";
-    let pooler = Pooler::start(retro_tests::free_port(), settings);
-    assert_refusal(&pooler.url(), "SELECT 1", "server down", Safe).await;
+    let never_up = Pooler::start(retro_tests::free_port(), "client_login_timeout = 0.3");
+    assert_refusal(&never_up.url(), "SELECT 1", "server down", Safe).await;
+
+    let cluster = Cluster::start();
+    let pooler = Pooler::start(cluster.port, "server_login_retry = 60\nquery_wait_timeout = 0.5");
+    execute(&mut PgConnection::connect(&pooler.url()).await.unwrap(), "SELECT 1").await.unwrap();
+    cluster.stop();
+    assert_refusal(&pooler.url(), "SELECT 1", "query_wait_timeout", Safe).await;
     assert_refusal(&pooler.url(), "SELECT 1", "server login has been failing", Safe).await;
 }
 
@@ -44,5 +49,5 @@ async fn a_query_that_the_pooler_cuts_may_have_been_applied_and_a_typo_is_perman
     let cluster = Cluster::start();
     let pooler = Pooler::start(cluster.port, "query_timeout = 0.2");
     assert_refusal(&pooler.url(), "SELECT pg_sleep(30)", "timeout", Ambiguous).await;
-    assert_refusal(&(pooler.url() + "_typo"), "SELECT 1", "no such database", Permanent).await;
+    assert_refusal(&(pooler.url() + "_typo"), "SELECT 1", "config error", Permanent).await;
 }

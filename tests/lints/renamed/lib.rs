@@ -50,3 +50,9 @@ pub async fn fetch(
 pub async fn read(#[state] limit: &u64, #[state] retries: u8, path: String) -> io::Result<String> {
     std::future::ready(Ok(format!("{path} {limit} {retries} {}", attempt.number()))).await
 }
+
+/// The derive.
+#[derive(Debug, thiserror::Error, again::Transparent)]
+#[transparent(crate = again)]
+#[error(transparent)]
+pub struct Failure(io::Error);

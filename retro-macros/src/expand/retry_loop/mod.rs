@@ -132,7 +132,7 @@ impl RetryLoop<'_> {
     }
 
     fn rules(&self, failure: Failure) -> Rules<'_> {
-        Rules::new(self.policy, self.paths, failure, self.output.error_borrows)
+        Rules::new(self.policy, self.paths, failure, &self.output.error)
     }
 
     /// The first match, and how to get the error's text for an event.

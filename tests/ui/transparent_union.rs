@@ -1,0 +1,6 @@
+#[derive(retro::Transparent)]
+pub union App {
+    code: u8,
+}
+
+fn main() {}
