@@ -79,7 +79,7 @@ impl Declaration {
     }
 
     pub fn has_ok_rules(&self) -> bool {
-        self.rules.iter().any(Rule::is_for_ok)
+        self.rules.iter().flat_map(|rule| &rule.matchers).any(Matcher::is_for_ok)
     }
 
     /// Whether a limit spans all rules.
@@ -89,14 +89,18 @@ impl Declaration {
 }
 
 pub struct Rule {
-    pub matcher: Matcher,
+    /// One, or those of an `any(..)`.
+    pub matchers: Vec<Matcher>,
+    pub is_any: bool,
+    /// The left side as text. A durable job's counts are stored under it.
+    pub label: String,
     pub action: Action,
     pub action_text: String,
 }
 
-impl Rule {
+impl Matcher {
     pub fn is_for_ok(&self) -> bool {
-        matches!(self.matcher.subject, Subject::Success)
+        matches!(self.subject, Subject::Success)
     }
 }
 
@@ -113,7 +117,6 @@ pub struct Matcher {
     pub bindings: Vec<Ident>,
     pub guard: Option<TokenStream>,
     pub written: TokenStream,
-    /// The matcher as text. A durable job's counts are stored under it.
     pub label: String,
 }
 

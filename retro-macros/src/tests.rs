@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use crate::expand;
 use crate::parse::duration;
 
-const ATTRIBUTES: [&str; 6] = [
+const ATTRIBUTES: [&str; 7] = [
     "on = ErrNoRows => constant(1s).max_retries(3), on = BadConn => exponential(2, \
      10ms).cap(1s), max_duration = 5s",
     "on = Db::Busy { wait, code: CODE | 1..=5, .. } if *wait < 2s => \
@@ -23,6 +23,8 @@ const ATTRIBUTES: [&str; 6] = [
      standard().full_jitter(), max_retries = 8, timeout = 30s, soft_timeout = 25s",
     "error = Db<'a>, on = &A | \"b\" => { self.backoff.clone() }.equal_jitter(), on = _ => \
      custom(|| vec![1s, 2d]), max_duration = None",
+    "on = any(A, e: Http if e.status > 499, Ok(None), any(B)) => standard(), progress = *offset, \
+     reset_after = 1h",
 ];
 
 const ITEMS: [&str; 5] = [

@@ -49,6 +49,19 @@ pub fn mentions(tokens: TokenStream, name: &str) -> bool {
     })
 }
 
+/// Whether the variable stands in the tokens, and not only a field or a function of that name.
+pub fn reads(tokens: TokenStream, variable: &Ident) -> bool {
+    let tokens: Vec<TokenTree> = tokens.into_iter().collect();
+    tokens.iter().enumerate().any(|(at, token)| match token {
+        TokenTree::Ident(ident) => {
+            let is_call = matches!(tokens.get(at + 1), Some(TokenTree::Group(_)));
+            ident == variable && !is_call && !is_punct(tokens[..at].last(), '.')
+        }
+        TokenTree::Group(group) => reads(group.stream(), variable),
+        _ => false,
+    })
+}
+
 /// `#[async_trait]` moves `self` into this local before the body runs.
 pub const MOVED_SELF: &str = "__self";
 

@@ -13,20 +13,22 @@ use crate::parse::RULE_EXAMPLE;
 /// The mistakes that no rule or option added later could mend.
 pub fn rules(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     check_reachable(policy, given_to, errors);
-    for rule in &policy.rules {
-        match (given_to, &rule.matcher.subject) {
+    for matcher in policy.rules.iter().flat_map(|rule| &rule.matchers) {
+        match (given_to, &matcher.subject) {
             (Macro::Caller, Subject::Success) if policy.option("output").is_none() => errors.add(
-                &rule.matcher.written,
+                &matcher.written,
                 "an `Ok` rule needs to know the success type\n\
                  add `output = YourType` after `error`",
             ),
             (Macro::Task, Subject::Success) => errors.add(
-                &rule.matcher.written,
+                &matcher.written,
                 "a task that returns `Ok` has succeeded, so it takes no `Ok` rule\n\
                  return an error for the outcomes to retry",
             ),
             _ => {}
         }
+    }
+    for rule in &policy.rules {
         if let Action::Backoff(backoff) = &rule.action {
             check_can_retry(backoff, policy, errors);
         }
@@ -81,10 +83,9 @@ pub fn no_hook_awaits(policy: &Declaration, errors: &mut Errors) {
 }
 
 fn check_reachable(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
-    for (position, rule) in policy.rules.iter().enumerate() {
-        let matcher = &rule.matcher;
-        let mut earlier = policy.rules[..position].iter().map(|rule| &rule.matcher);
-        let hiding = earlier.find(|earlier| hides(earlier, matcher, given_to));
+    let matchers: Vec<&Matcher> = policy.rules.iter().flat_map(|rule| &rule.matchers).collect();
+    for (position, matcher) in matchers.iter().enumerate() {
+        let hiding = matchers[..position].iter().find(|earlier| hides(earlier, matcher, given_to));
         if let Some(hiding) = hiding {
             let label = &hiding.label;
             errors.add(

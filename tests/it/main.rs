@@ -3,6 +3,7 @@
 // What only the tests on a virtual clock use.
 #![cfg_attr(not(feature = "test-util"), allow(dead_code, unused_imports))]
 
+mod any;
 mod backoff;
 mod budget;
 mod caller;

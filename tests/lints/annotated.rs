@@ -33,6 +33,7 @@ static BUDGET: Budget = Budget::new(10, 0.1);
     on = Gone => stop,
     on = Busy { wait } if *wait < 1m => constant(1s).after(*wait).max_after(1m),
     on = Busy | Status(UNAVAILABLE) => exponential(1.5, 10ms).cap(1s).full_jitter(),
+    on = any(Status(0), e if matches!(e, Status(1)), Ok(1)) => constant(1s),
     on = e if matches!(e, Status(500..)) => custom(|| [1s, 2s]),
     on = _ => { retro::standard() }.max_retries(limit),
     on = Ok(0) => linear(1ms),

@@ -5,7 +5,7 @@ use quote::quote;
 
 use super::retry_loop::RetryLoop;
 use super::{Expansion, Paths, docs};
-use crate::declaration::{Declaration, Macro, Rule};
+use crate::declaration::{Declaration, Macro, Matcher};
 use crate::errors::{Errors, warning};
 use crate::function::{Function, Output, Site, returned};
 use crate::tokens::{follow_moved_self, is_word};
@@ -85,10 +85,11 @@ fn declare(attribute: TokenStream, is_async: bool, errors: &mut Errors) -> Decla
         shared_rules = policy.inherit_options(shared);
     }
     validate::rules(&policy, Macro::Attribute, errors);
-    shared_rules.retain(|shared| {
-        let hides = |own: &Rule| validate::hides(&own.matcher, &shared.matcher, Macro::Attribute);
-        !policy.rules.iter().any(hides)
-    });
+    let is_hidden = |shared: &Matcher| {
+        let mut own = policy.rules.iter().flat_map(|rule| &rule.matchers);
+        own.any(|own| validate::hides(own, shared, Macro::Attribute))
+    };
+    shared_rules.retain(|shared| !shared.matchers.iter().all(is_hidden));
     policy.rules.extend(shared_rules);
     validate::whole(&policy, Macro::Attribute, &own, errors);
     policy

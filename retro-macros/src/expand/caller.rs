@@ -35,7 +35,7 @@ pub fn caller(input: TokenStream) -> Expansion {
 
 fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
     let private = &paths.private;
-    let Tests { strategies, for_errors, for_successes } = Tests::of(policy, error, paths);
+    let Tests { strategies, copies, for_errors, for_successes } = Tests::of(policy, error, paths);
     let count = policy.rules.len();
     let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
     let max_duration = strategy::time_limit(policy.max_duration.as_ref(), paths);
@@ -45,9 +45,12 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
             #max_retries,
             #max_duration,
             #private::Describe::<#error>(#private::None).text(),
-            move |#private::Question { error, timed_out, stops_only }| {
-                #for_errors
-                #private::Matched::Nothing
+            {
+                #copies
+                move |#private::Question { error, timed_out, stops_only }| {
+                    #for_errors
+                    #private::Matched::Nothing
+                }
             },
         )
     };
@@ -79,6 +82,8 @@ fn with_output(
 struct Tests {
     /// Built once where they can be, so that `constant(config.delay)` need not outlive `config`.
     strategies: TokenStream,
+    /// For the error rules, since an `any(..)` may need its strategy among the `Ok` rules too.
+    copies: TokenStream,
     for_errors: TokenStream,
     for_successes: TokenStream,
 }
@@ -90,25 +95,30 @@ impl Tests {
         let rules = Rules::new(policy, paths, Failure::MayBeTimeout, &error);
         let mut tests = Self::default();
         for (position, rule) in policy.rules.iter().enumerate() {
-            let label = &rule.matcher.label;
+            let label = &rule.label;
             let matched = match &rule.action {
                 Action::Backoff(backoff) => {
                     let mut strategy = strategy::build(backoff, paths);
-                    if !depends_on_error(backoff, &rule.matcher) {
+                    if rule.is_any || !rule.matchers.iter().any(|it| depends_on_error(backoff, it))
+                    {
                         let name = format_ident!("strategy{position}", span = Span::mixed_site());
                         tests.strategies.extend(generate!(let #name = #strategy;));
+                        tests
+                            .copies
+                            .extend(generate!(let #name = ::core::clone::Clone::clone(&#name);));
                         strategy = generate!(::core::clone::Clone::clone(&#name));
                     }
                     generate!(#private::Matched::written(#label, #strategy))
                 }
                 _ => generate!(#private::Matched::Stop(#label)),
             };
-            let test = rules.when(&rule.matcher, &generate!(return #matched));
-            match rule.action {
-                _ if rule.is_for_ok() => tests.for_successes.extend(test),
-                Action::Backoff(_) => tests.for_errors.extend(generate!(if !stops_only { #test })),
-                _ => tests.for_errors.extend(test),
-            }
+            let then = || generate!(return #matched);
+            tests.for_successes.extend(rules.test(rule, true, then));
+            let test = rules.test(rule, false, then);
+            tests.for_errors.extend(match rule.action {
+                Action::Backoff(_) => generate!(if !stops_only { #test }),
+                _ => generate!(#test),
+            });
         }
         tests
     }

@@ -44,7 +44,7 @@ fn describe(rule: &Rule, policy: &Declaration) -> String {
         Action::Requeue if policy.max_duration.is_none() => ", with **no limit**",
         _ => "",
     };
-    format!("On {}: {}{remark}", code(&rule.matcher.label), code(&rule.action_text))
+    format!("On {}: {}{remark}", code(&rule.label), code(&rule.action_text))
 }
 
 /// A Markdown code span that no text can break out of.

@@ -48,24 +48,20 @@ impl<'a> Rules<'a> {
 
     fn first_match(&self, is_for_ok: bool) -> TokenStream {
         let private = &self.paths.private;
-        let rules = (self.policy.rules.iter().enumerate())
-            .filter(|(_, rule)| rule.is_for_ok() == is_for_ok)
-            .map(|(position, rule)| {
-                let test = self.when(&rule.matcher, &self.act(position, rule));
-                match rule.action {
-                    // It drops the job, which must not follow from an error that it never returned.
-                    Action::Reject => {
-                        generate!({ let error = error.filter(|_| !timed_out); #test })
-                    }
-                    _ => test,
-                }
-            });
+        let rules = (self.policy.rules.iter().enumerate()).filter_map(|(position, rule)| {
+            let test = self.test(rule, is_for_ok, || self.act(position, rule))?;
+            Some(match rule.action {
+                // It drops the job, which must not follow from an error that it never returned.
+                Action::Reject => generate!({ let error = error.filter(|_| !timed_out); #test }),
+                _ => test,
+            })
+        });
         let nothing = self.verdict(generate!(#private::Matched::Nothing));
         generate!(#(#rules)* #nothing)
     }
 
     fn act(&self, position: usize, rule: &Rule) -> TokenStream {
-        let (private, label) = (&self.paths.private, &rule.matcher.label);
+        let (private, label) = (&self.paths.private, &rule.label);
         let verdict = match &rule.action {
             Action::Reject => generate!(#private::task::Verdict::Reject),
             Action::Requeue => generate!(#private::task::Verdict::Requeue),
@@ -100,8 +96,25 @@ impl<'a> Rules<'a> {
         }
     }
 
+    /// Runs `then` if the rule matches. `None` if it has no matcher for that kind of result.
+    pub fn test(
+        &self,
+        rule: &Rule,
+        is_for_ok: bool,
+        then: impl FnOnce() -> TokenStream,
+    ) -> Option<TokenStream> {
+        let mut matchers = rule.matchers.iter().filter(|it| it.is_for_ok() == is_for_ok).peekable();
+        let first = *matchers.peek()?;
+        let then = then();
+        if !rule.is_any {
+            return Some(self.when(first, &then));
+        }
+        let tests = matchers.map(|matcher| self.when(matcher, &generate!(break 'any true)));
+        Some(generate!(let is_met = 'any: { #(#tests)* false }; if is_met { #then }))
+    }
+
     /// Runs `then`, with the pattern's bindings in scope, if the matcher matches.
-    pub fn when(&self, matcher: &Matcher, then: &TokenStream) -> TokenStream {
+    fn when(&self, matcher: &Matcher, then: &TokenStream) -> TokenStream {
         let private = &self.paths.private;
         let Matcher { pattern, witness, guard, .. } = matcher;
         let guard = guard.as_ref().map(|guard| generate!(if #guard));

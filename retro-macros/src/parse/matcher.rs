@@ -1,17 +1,63 @@
-//! The left side of a rule: `PATTERN [: Type] [if GUARD] =>`.
+//! The left side of a rule: `PATTERN [: Type] [if GUARD] =>`, or `any(..)` of several.
 
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::parse::ParseStream;
-use syn::{Pat, Token, Type};
+use syn::{Ident, Pat, Token, Type, token};
 
 use super::{RULE_EXAMPLE, pattern, read_since, value};
 use crate::declaration::{Matcher, Subject};
 use crate::errors::refuse;
 use crate::text::text;
-use crate::tokens::mentions;
+use crate::tokens::{mentions, reads};
 
-pub fn parse(input: ParseStream) -> syn::Result<Matcher> {
+pub struct LeftSide {
+    pub matchers: Vec<Matcher>,
+    pub is_any: bool,
+    pub label: String,
+}
+
+pub fn parse(input: ParseStream) -> syn::Result<LeftSide> {
+    let (start, is_any) = (input.cursor(), is_any(input));
+    let matchers = matchers(input)?;
+    let written = read_since(start, input);
+    if is_any && (input.peek(Token![if]) || input.peek(Token![:])) {
+        return Err(
+            input.error("a guard or a type belongs to one matcher; move it inside `any(..)`")
+        );
+    }
+    if input.parse::<Token![=>]>().is_err() {
+        return refuse(
+            written,
+            format!("expected `=>` and an action after this matcher, as in `{RULE_EXAMPLE}`"),
+        );
+    }
+
+    Ok(LeftSide { matchers, is_any, label: text(written) })
+}
+
+fn is_any(input: ParseStream) -> bool {
+    input.cursor().ident().is_some_and(|(name, _)| name == "any") && input.peek2(token::Paren)
+}
+
+fn matchers(input: ParseStream) -> syn::Result<Vec<Matcher>> {
+    if !is_any(input) {
+        return Ok(vec![matcher(input)?]);
+    }
+    let (name, content): (Ident, _);
+    name = input.parse()?;
+    syn::parenthesized!(content in input);
+    let members = content.parse_terminated(matchers, Token![,])?;
+    if members.is_empty() {
+        return refuse(
+            name,
+            "`any()` matches nothing; list its matchers, or write `_` for any error",
+        );
+    }
+    Ok(members.into_iter().flatten().collect())
+}
+
+fn matcher(input: ParseStream) -> syn::Result<Matcher> {
     let start = input.cursor();
     let mut pattern = Pat::parse_multi_with_leading_vert(input).map_err(|error| {
         syn::Error::new(
@@ -23,13 +69,6 @@ pub fn parse(input: ParseStream) -> syn::Result<Matcher> {
     let guard =
         input.parse::<Option<Token![if]>>()?.map(|_| value::expression(input)).transpose()?;
     let written = read_since(start, input);
-    if input.parse::<Token![=>]>().is_err() {
-        return refuse(
-            written,
-            format!("expected `=>` and an action after this matcher, as in `{RULE_EXAMPLE}`"),
-        );
-    }
-
     let subject = match (pattern::subject(&pattern)?, given_type) {
         (Subject::Success, Some(given)) => {
             return refuse(given, "an `Ok` rule takes no type; write `Ok(value) if ..`");
@@ -68,8 +107,30 @@ fn sought_type(given: Type) -> Type {
     }
 }
 
+pub fn check_bindings(left: &LeftSide, action: &TokenStream) -> syn::Result<()> {
+    if !left.is_any {
+        return left
+            .matchers
+            .iter()
+            .try_for_each(|matcher| check_binding_is_meant(matcher, action));
+    }
+    for matcher in &left.matchers {
+        check_binding_is_meant(matcher, &TokenStream::new())?;
+        if let Some(name) = matcher.bindings.iter().find(|name| reads(action.clone(), name)) {
+            return refuse(
+                name,
+                format!(
+                    "inside `any(..)`, `{name}` reaches only its own guard, but the action uses it\n\
+                     give this matcher a rule of its own"
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
 /// A lower-case name that nothing reads is more likely a mistyped variant than a catch-all.
-pub fn check_binding_is_meant(matcher: &Matcher, action: &TokenStream) -> syn::Result<()> {
+fn check_binding_is_meant(matcher: &Matcher, action: &TokenStream) -> syn::Result<()> {
     let (Subject::Returned { irrefutable: true }, [binding]) =
         (&matcher.subject, &*matcher.bindings)
     else {

@@ -145,12 +145,19 @@ fn rule(
     policy: &mut Declaration,
     errors: &mut Errors,
 ) -> syn::Result<()> {
-    let matcher = matcher::parse(input)?;
+    let left = matcher::parse(input)?;
     let start = input.cursor();
     let action = action::parse(input, given_to, errors)?;
     let written = super::read_since(start, input);
-    errors.keep(matcher::check_binding_is_meant(&matcher, &written));
-    policy.rules.extend(action.map(|action| Rule { matcher, action, action_text: text(written) }));
+    errors.keep(matcher::check_bindings(&left, &written));
+    let matcher::LeftSide { matchers, is_any, label } = left;
+    policy.rules.extend(action.map(|action| Rule {
+        matchers,
+        is_any,
+        label,
+        action,
+        action_text: text(written),
+    }));
     Ok(())
 }
 
