@@ -42,13 +42,20 @@ impl Server {
     pub async fn start(
         reply: impl Fn(&str, usize) -> Reply + Send + Sync + 'static,
     ) -> io::Result<Self> {
+        Self::start_with_head(move |head, earlier| reply(path(head), earlier)).await
+    }
+
+    /// Likewise, but `reply` gets the request's whole head.
+    pub async fn start_with_head(
+        reply: impl Fn(&str, usize) -> Reply + Send + Sync + 'static,
+    ) -> io::Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let url = format!("http://{}", listener.local_addr()?);
         let paths = Arc::new(Mutex::new(Vec::new()));
         let seen = Arc::clone(&paths);
-        let reply = Arc::new(move |path: String| {
-            let mut seen = seen.lock().unwrap();
-            let reply = reply(&path, seen.iter().filter(|earlier| **earlier == path).count());
+        let reply = Arc::new(move |head: String| {
+            let (mut seen, path) = (seen.lock().unwrap(), path(&head).to_owned());
+            let reply = reply(&head, seen.iter().filter(|earlier| **earlier == path).count());
             seen.push(path);
             reply
         });
@@ -67,13 +74,22 @@ impl Server {
     }
 }
 
+fn path(head: &str) -> &str {
+    head.split(' ').nth(1).unwrap_or_default()
+}
+
+/// `name` is in lower case, as reqwest sends it.
+pub fn header<'a>(head: &'a str, name: &str) -> Option<&'a str> {
+    head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+}
+
 async fn serve(stream: TcpStream, reply: Arc<impl Fn(String) -> Reply>) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") && stream.read_line(&mut head).await? > 0 {}
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = header(&head, "content-length").and_then(|length| length.parse().ok());
     stream.read_exact(&mut vec![0; length.unwrap_or(0)]).await?;
-    match reply(head.split(' ').nth(1).unwrap_or_default().to_owned()) {
+    match reply(head) {
         Reply::Send(bytes) => stream.write_all(&bytes).await,
         Reply::Reset => stream.get_ref().set_zero_linger(),
         Reply::Hang => std::future::pending().await,

@@ -20,6 +20,8 @@ pub struct Declaration {
     pub written: Vec<Ident>,
     pub max_retries: Option<Value<u64>>,
     pub max_duration: Option<Value<Duration>>,
+    pub progress: Option<TokenStream>,
+    pub reset_after: Option<Value<Duration>>,
     pub timeout: Option<Value<Duration>>,
     pub timeout_error: Option<TokenStream>,
     pub soft_timeout: Option<Value<Duration>>,
@@ -60,6 +62,8 @@ impl Declaration {
         inherit! {
             "max_retries": max_retries;
             "max_duration": max_duration;
+            "progress": progress;
+            "reset_after": reset_after;
             "timeout": timeout, timeout_error;
             "cancel": cancel, cancel_error;
             "budget": budget;

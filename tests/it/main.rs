@@ -16,6 +16,7 @@ mod drivers;
 mod hooks;
 mod impl_blocks;
 mod matchers;
+mod progress;
 mod queue;
 mod rules;
 mod shapes;

@@ -92,6 +92,8 @@ impl Client {
     #[retro(
         on = retro::TimedOut => constant(1s).jitter(1ms),
         max_duration = self.waited,
+        progress = self.waited,
+        reset_after = 1m,
         timeout = 2s,
         cancel = &self.token,
         budget = &BUDGET,

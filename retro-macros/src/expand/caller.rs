@@ -39,11 +39,13 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
     let count = policy.rules.len();
     let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
     let max_duration = strategy::time_limit(policy.max_duration.as_ref(), paths);
+    let reset_after = strategy::time_limit(policy.reset_after.as_ref(), paths);
     let mut caller = generate! {
         #private::written::caller::<#error>(
             #count,
             #max_retries,
             #max_duration,
+            #reset_after,
             #private::Describe::<#error>(#private::None).text(),
             {
                 #copies

@@ -171,7 +171,7 @@ fn modify(backoff: &mut Backoff, call: Call) -> syn::Result<()> {
         "full_jitter" => backoff.jitter = Some(call.take::<0>("").map(|_| Jitter::Full)?),
         "after" => backoff.after = Some(call.duration()?),
         "max_after" => backoff.max_after = Some(call.duration()?),
-        "max_duration" | "timeout" => {
+        "max_duration" | "reset_after" | "timeout" => {
             let name = &call.name;
             return refuse(
                 name,

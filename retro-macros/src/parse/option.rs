@@ -18,6 +18,8 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("on", ALL, "Timeout => constant(1s).max_retries(3)"),
     ("max_retries", ALL, "3"),
     ("max_duration", ALL, "5s"),
+    ("progress", &[Macro::Attribute], "*offset"),
+    ("reset_after", &[Macro::Attribute, Macro::Caller], "1m"),
     ("timeout", ALL, "2s"),
     ("soft_timeout", &[Macro::Task], "25s"),
     ("cancel", &[Macro::Attribute], "token"),
@@ -64,6 +66,8 @@ pub fn parse(
         "on" => rule(input, given_to, policy, errors)?,
         "max_retries" => policy.max_retries = Some(value::count(input.parse()?)?),
         "max_duration" => policy.max_duration = value::time_limit(&name, input.parse()?)?,
+        "progress" => policy.progress = Some(value::expression(input)?),
+        "reset_after" => policy.reset_after = value::time_limit(&name, input.parse()?)?,
         "soft_timeout" => policy.soft_timeout = value::time_limit(&name, input.parse()?)?,
         "timeout" => {
             policy.timeout = value::time_limit(&name, input.parse()?)?;

@@ -45,6 +45,7 @@ pub fn above_zero(name: &str, value: Value<Duration>) -> syn::Result<Value<Durat
     if value.literal == Some(Duration::ZERO) {
         let cure = match name {
             "random" => "for no wait, write `constant(0s)`",
+            "reset_after" => "every failure would start afresh, and no limit would hold",
             _ => "for no limit, leave it out",
         };
         return refuse(value.tokens, format!("`{name}` must be above zero; {cure}"));

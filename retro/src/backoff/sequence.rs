@@ -17,6 +17,10 @@ impl Sequence {
         self.waits.get_or_insert_with(|| Mutex::new(factory()));
     }
 
+    pub(crate) fn is_begun(&self) -> bool {
+        self.taken > 0
+    }
+
     /// The wait after `retries` earlier ones. A durable job starts a new iterator for each
     /// attempt, which skips ahead to its count.
     pub(super) fn wait(&mut self, retries: u64) -> Option<Duration> {

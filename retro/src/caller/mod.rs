@@ -176,6 +176,14 @@ impl<E, T: ?Sized> Caller<E, T> {
         self.edit(|policy| policy.settings.max_duration = Some(limit))
     }
 
+    /// Starts the call afresh when an attempt fails after it ran for at least `time`: its counts,
+    /// its sequences and its `max_duration`. An attempt that timed out never counts.
+    ///
+    /// For [`Retries`], an attempt begins where the wait that it was given ends.
+    pub fn reset_after(self, time: Duration) -> Self {
+        self.edit(|policy| policy.settings.reset_after = Some(time))
+    }
+
     /// Drops an async attempt after `limit`, and gives the rules the error that `error` makes.
     ///
     /// A blocking attempt cannot be dropped, so for one this does nothing.
@@ -244,6 +252,7 @@ impl<E, T: ?Sized> fmt::Debug for Caller<E, T> {
             .field("on_any", &rules.any)
             .field("max_retries", &settings.max_retries)
             .field("max_duration", &settings.max_duration)
+            .field("reset_after", &settings.reset_after)
             .field("timeout", &timeout.as_ref().map(|timeout| timeout.limit))
             .field("budget", &settings.budget())
             .finish_non_exhaustive()

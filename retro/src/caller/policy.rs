@@ -26,7 +26,10 @@ pub(crate) struct Settings {
     pub name: Option<Cow<'static, str>>,
     pub max_retries: Option<u64>,
     pub max_duration: Option<Duration>,
+    pub reset_after: Option<Duration>,
     pub budget: Option<Arc<dyn Borrow<Budget> + Send + Sync>>,
+    /// Derived by [`Policy::refresh`].
+    pub needs_clock: bool,
 }
 
 impl Settings {
@@ -54,7 +57,9 @@ impl<E> Policy<E> {
     }
 
     pub fn refresh(&mut self) {
-        let Settings { name: _, max_retries: _, max_duration, budget } = &self.settings;
+        let Settings { name: _, max_retries: _, max_duration, reset_after, budget, needs_clock } =
+            &mut self.settings;
+        *needs_clock = max_duration.is_some() || reset_after.is_some();
         self.is_quiet =
             *max_duration != Some(Duration::ZERO) && budget.is_none() && self.timeout.is_none();
     }

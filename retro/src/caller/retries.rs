@@ -49,7 +49,7 @@ impl<E> Retries<E> {
     /// The reason to give up instead.
     pub fn next(&mut self, error: &E) -> Result<Duration, Reason> {
         let options = Terms::NONE.over(&self.caller);
-        let failure = Failure { error: Some(error), timed_out: false, describe: None };
+        let failure = Failure::of(Some(error), None);
         let grant = options.after_failure(&mut self.call, None, &failure)?;
         options.after_hook(&mut self.call, grant, &failure)
     }

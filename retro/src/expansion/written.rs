@@ -10,6 +10,7 @@ pub fn caller<E>(
     count: usize,
     max_retries: u64,
     max_duration: Option<Duration>,
+    reset_after: Option<Duration>,
     describe: Describer<E>,
     rules: impl Fn(Question<'_, E>) -> Matched + Send + Sync + 'static,
 ) -> Caller<E> {
@@ -17,6 +18,7 @@ pub fn caller<E>(
         policy.rules.push(count, rules);
         policy.settings.max_retries = Some(max_retries).filter(|&limit| limit < u64::MAX);
         policy.settings.max_duration = max_duration;
+        policy.settings.reset_after = reset_after;
         policy.describe = describe;
     })
 }

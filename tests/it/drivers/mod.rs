@@ -65,9 +65,21 @@ fn unless_kept(result: Result<u8, retro_tests::script::DbError>) -> Ending {
     Ok(result.unwrap_or(u8::MAX))
 }
 
+fn with_progress(plan: Plan) -> Plan {
+    Plan { has_progress: true, ..plan }
+}
+
 fn only_rules_and_limits(plan: Plan) -> Plan {
     let hook_takes = Duration::ZERO;
-    Plan { timeout: None, has_ok_rule: false, cancel: None, tokens: None, hook_takes, ..plan }
+    Plan {
+        timeout: None,
+        has_ok_rule: false,
+        cancel: None,
+        reset_after: None,
+        tokens: None,
+        hook_takes,
+        ..plan
+    }
 }
 
 #[test]
@@ -78,23 +90,17 @@ fn the_plans_reach_every_ending() {
 
 #[tokio::test(start_paused = true)]
 async fn async_drivers_agree() {
-    compare(
-        "inline",
-        |plan| plan,
-        async |stage, kept| unless_kept(ways::inline(stage, kept).await),
-    )
+    compare("inline", with_progress, async |stage, kept| {
+        unless_kept(ways::inline(stage, kept).await)
+    })
     .await;
-    compare(
-        "layered",
-        |plan| plan,
-        async |stage, kept| unless_kept(ways::layered(&ways::overruled(stage), stage, kept).await),
-    )
+    compare("layered", with_progress, async |stage, kept| {
+        unless_kept(ways::layered(&ways::overruled(stage), stage, kept).await)
+    })
     .await;
-    compare(
-        "impl block",
-        |plan| plan,
-        async |stage, kept| unless_kept(ways::Block(stage, kept).method().await),
-    )
+    compare("impl block", with_progress, async |stage, kept| {
+        unless_kept(ways::Block(stage, kept).method().await)
+    })
     .await;
     for build in [ways::written, ways::built] {
         compare(
@@ -128,9 +134,11 @@ async fn async_drivers_agree() {
 #[tokio::test(start_paused = true)]
 async fn blocking_drivers_agree() {
     let blocking = |plan| Plan { timeout: None, ..plan };
-    compare("blocking inline", blocking, async |stage, kept| {
-        unless_kept(ways::blocking_inline(stage, kept))
-    })
+    compare(
+        "blocking inline",
+        |plan| with_progress(blocking(plan)),
+        async |stage, kept| unless_kept(ways::blocking_inline(stage, kept)),
+    )
     .await;
     for build in [ways::written, ways::built] {
         compare("blocking caller =", blocking, async |stage, kept| {

@@ -38,6 +38,7 @@ struct Model<'a> {
     plan: &'a Plan,
     trace: Trace,
     counts: HashMap<&'static str, u64>,
+    /// Since the call last started afresh.
     now: Duration,
 }
 
@@ -63,6 +64,11 @@ impl Model<'_> {
                 }
                 Err(_) => {}
             }
+            let was_healthy =
+                step.takes <= limit && plan.reset_after.is_some_and(|time| step.takes >= time);
+            if was_healthy || (plan.has_progress && step.advances) {
+                (self.counts, self.now) = Default::default();
+            }
             match (self.retry(&result), result) {
                 (Ok(_), result) if plan.cancel == Some(Cancel::InHook(attempt)) => {
                     return self.give_up(Reason::Cancelled, result.err());
@@ -87,8 +93,9 @@ impl Model<'_> {
             Err(Slow(_)) => ("slow", &[0, 1]),
             Err(Corrupt | Stopped(_)) => return Err(Reason::NotRetriable),
         };
+        let total = self.counts.values().sum();
         let count = self.counts.entry(rule).or_default();
-        let wait = waits.get(*count as usize).filter(|_| plan.max_retries != Some(attempt - 1));
+        let wait = waits.get(*count as usize).filter(|_| plan.max_retries != Some(total));
         *count += 1;
         let wait = match (wait.ok_or(Reason::MaxRetries)?, result) {
             (_, Err(Busy { wait })) if *wait > millis(9) => return Err(Reason::MaxAfter),

@@ -14,6 +14,7 @@ pub const NOT_YET: u8 = 1;
 pub struct Step {
     pub takes: Duration,
     pub result: Result<u8, DbError>,
+    pub advances: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,8 @@ pub struct Plan {
     pub max_retries: Option<u64>,
     pub max_duration: Option<Duration>,
     pub timeout: Option<Duration>,
+    pub reset_after: Option<Duration>,
+    pub has_progress: bool,
     pub tokens: Option<u32>,
     pub hook_takes: Duration,
     pub cancel: Option<Cancel>,
@@ -40,7 +43,7 @@ pub enum Cancel {
 impl Plan {
     pub fn random(rng: &mut Rng) -> Self {
         let mut steps: Vec<Step> = (0..rng.random_range(0..9)).map(|_| step(rng)).collect();
-        steps.push(Step { takes: Duration::ZERO, result: Ok(0) });
+        steps.push(Step { takes: Duration::ZERO, result: Ok(0), advances: false });
         let cancel = match rng.random_range(0..16) {
             0 => Some(Cancel::AtOnce),
             1 | 2 => Some(Cancel::InAttempt(rng.random_range(1..4))),
@@ -53,6 +56,8 @@ impl Plan {
             max_duration: rng.random_bool(0.5).then(|| millis(rng.random_range(1..50))),
             // Odd, so that it never ties with an attempt.
             timeout: rng.random_bool(0.5).then(|| millis(2 * rng.random_range(1..4) + 1)),
+            reset_after: rng.random_bool(0.3).then(|| millis(rng.random_range(3..7))),
+            has_progress: false,
             tokens: rng.random_bool(0.5).then(|| rng.random_range(0..6)),
             // Only a virtual clock lets a hook that blocks take time.
             hook_takes: millis(rng.random_range(0..3) * 4 * u64::from(cfg!(feature = "test-util"))),
@@ -71,5 +76,5 @@ fn step(rng: &mut Rng) -> Step {
         11..16 => Err(Busy { wait: millis(rng.random_range(0..12)) }),
         _ => Err(BadConn),
     };
-    Step { takes: millis(2 * rng.random_range(0..4)), result }
+    Step { takes: millis(2 * rng.random_range(0..4)), result, advances: rng.random_bool(0.15) }
 }

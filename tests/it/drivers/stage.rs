@@ -62,6 +62,11 @@ impl Stage {
         step.result.clone()
     }
 
+    pub fn progress(&self) -> usize {
+        let begun = &self.plan.steps[..self.trace.lock().unwrap().attempts as usize];
+        begun.iter().filter(|step| step.advances).count()
+    }
+
     pub fn hook(&self, retry: Retry<'_, DbError>) {
         self.trace.lock().unwrap().hooks.push((retry.attempt(), retry.delay()));
         #[cfg(feature = "test-util")]

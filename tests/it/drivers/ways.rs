@@ -46,6 +46,8 @@ with_rules! {
         max_retries = stage.plan.max_retries,
         max_duration = stage.plan.max_duration,
         timeout = stage.plan.timeout,
+        progress = stage.progress(),
+        reset_after = stage.plan.reset_after,
         budget = stage.budget,
         cancel = stage.token,
         on_retry = async |retry| stage.hook(retry),
@@ -62,6 +64,8 @@ with_rules! {
         on = Ok(NOT_YET) => constant(2ms).max_retries(2),
         max_retries = stage.plan.max_retries,
         max_duration = stage.plan.max_duration,
+        progress = stage.progress(),
+        reset_after = stage.plan.reset_after,
         budget = stage.budget,
         cancel = stage.token,
         on_retry = |retry| stage.hook(retry),
@@ -94,6 +98,8 @@ with_rules! {
         max_retries = 0,
         max_duration = self.0.plan.max_duration,
         timeout = self.0.plan.timeout,
+        progress = self.0.progress(),
+        reset_after = self.0.plan.reset_after,
         budget = self.0.budget,
         cancel = self.0.token,
         on_retry = |retry| self.0.hook(retry),
@@ -138,6 +144,8 @@ pub fn blocking_stored(
     max_retries = stage.plan.max_retries,
     max_duration = stage.plan.max_duration,
     timeout = stage.plan.timeout,
+    progress = stage.progress(),
+    reset_after = stage.plan.reset_after,
     budget = stage.budget,
     cancel = stage.token,
     on_give_up = |failure| keep(failure, kept),
@@ -152,7 +160,7 @@ pub async fn layered(
 
 pub fn overruled(stage: &Arc<Stage>) -> Caller<DbError> {
     let hooked = Arc::clone(stage);
-    let caller = with_rules!(caller!(max_retries = 1, timeout = 1ms => BadConn));
+    let caller = with_rules!(caller!(max_retries = 1, reset_after = 1ms, timeout = 1ms => BadConn));
     (caller.max_duration(millis(1)).budget(retro::Budget::new(0, 0.0)))
         .on_retry(move |retry| hooked.hook(retry))
 }
@@ -165,6 +173,7 @@ pub fn written(stage: &Arc<Stage>) -> Caller<DbError, u8> {
         timeout = stage.plan.timeout,
         max_retries = stage.plan.max_retries,
         max_duration = stage.plan.max_duration,
+        reset_after = stage.plan.reset_after,
         budget = Arc::clone(&stage.budget),
         on_retry = move |retry| hooked.hook(retry),
     ))
@@ -187,6 +196,7 @@ pub fn built(stage: &Arc<Stage>) -> Caller<DbError, u8> {
         .on_error(retro::TimedOut, linear(millis(1)).max_retries(2))
         .max_retries(plan.max_retries.unwrap_or(u64::MAX))
         .max_duration(plan.max_duration.unwrap_or(Duration::MAX))
+        .reset_after(plan.reset_after.unwrap_or(Duration::MAX))
         .budget(Arc::clone(&stage.budget))
         .on_retry(move |retry| hooked.hook(retry))
 }

@@ -11,10 +11,7 @@ impl RetryLoop<'_> {
     pub(super) fn attempt_variable(&self) -> Option<TokenStream> {
         let (own, shared) = (self.policy.attempt.as_ref(), self.policy.shared_attempt.as_ref());
         own.or(shared)?;
-        let terms = match self.policy.caller {
-            Some(_) => self.early_options().into_iter().chain(generate!(.terms)).collect(),
-            None => self.terms(),
-        };
+        let terms = self.layered_terms();
         // Not every method of a block uses the block's.
         let shared =
             shared.map(|name| generate!(let #name = call.attempt(#terms); let _ = &#name;));

@@ -58,10 +58,16 @@ impl RetryLoop<'_> {
         self.policy.rules.iter().any(|rule| is_opaque(&rule.action))
     }
 
+    fn may_start_afresh(&self) -> bool {
+        self.policy.progress.is_some()
+            || self.policy.reset_after.is_some()
+            || self.policy.caller.is_some()
+    }
+
     fn begin(&self) -> TokenStream {
         let (policy, Paths { retro, private }) = (self.policy, self.paths);
         let count = policy.rules.len();
-        let ledger = match self.has_sequences() || policy.caller.is_some() {
+        let ledger = match self.has_sequences() || self.may_start_afresh() {
             true => generate!(#private::Entries::NEW),
             false => generate!(#private::Counts::<#count>::NEW),
         };
@@ -70,7 +76,8 @@ impl RetryLoop<'_> {
             false => generate!(#private::Timeline::Blocking),
         };
         let has_attempt = policy.attempt.is_some() || policy.shared_attempt.is_some();
-        let clock = if policy.max_duration.is_some() || has_attempt {
+        let clock = if policy.max_duration.is_some() || policy.reset_after.is_some() || has_attempt
+        {
             let timeline = timeline();
             generate!(#private::Stopwatch::start(#timeline))
         } else if policy.caller.is_some() {
@@ -114,8 +121,18 @@ impl RetryLoop<'_> {
             let rules = self.rules(Failure::Returned).for_successes();
             generate!(.ok_rules(&mut call, |result, ledger| 'rules: { #rules }))
         });
+        let progress = self.policy.progress.as_ref().map(|value| {
+            let may_retry_ok = self.policy.has_ok_rules() || self.policy.caller.is_some();
+            generate!(let attempted = attempted.progress(#may_retry_ok, &mut progress, || #value);)
+        });
+        let review = (self.has_sequences() && self.may_start_afresh()).then(|| {
+            let terms = self.layered_terms();
+            generate!(let attempted = attempted.review(&mut call, #terms);)
+        });
         generate!({
             let attempted = #run;
+            #progress
+            #review
             let attempted =
                 attempted.error_rules(&mut call, |error, timed_out, ledger| #error_rules) #ok_rules;
             let retrying = match attempted.after_attempt(&mut call, #options) {

@@ -23,6 +23,13 @@ impl RetryLoop<'_> {
             let limit = strategy::time_limit(Some(limit), self.paths);
             code.extend(generate!(let max_duration = #limit;));
         }
+        if let Some(time) = self.policy.reset_after.as_ref().filter(|it| it.literal.is_none()) {
+            let time = strategy::time_limit(Some(time), self.paths);
+            code.extend(generate!(let reset_after = #time;));
+        }
+        code.extend(
+            self.policy.progress.as_ref().map(|value| generate!(let mut progress = #value;)),
+        );
         code
     }
 
@@ -46,6 +53,13 @@ impl RetryLoop<'_> {
     /// The function's own options, but for `budget`.
     pub(super) fn terms(&self) -> TokenStream {
         let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
+        if self.policy.option("reset_after").is_some() {
+            let time = match &self.policy.reset_after {
+                Some(time) if time.literal.is_none() => generate!(reset_after),
+                time => strategy::time_limit(time.as_ref(), self.paths),
+            };
+            terms.extend(generate!(.reset_after(#time)));
+        }
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
         if cfg!(feature = "tracing") {
             let function = self.name.unraw().to_string();
@@ -57,6 +71,13 @@ impl RetryLoop<'_> {
     /// For the steps before the `attempt` variable exists, which `budget` may use.
     pub(super) fn early_options(&self) -> TokenStream {
         self.layered(self.terms())
+    }
+
+    pub(super) fn layered_terms(&self) -> TokenStream {
+        match self.policy.caller {
+            Some(_) => self.early_options().into_iter().chain(generate!(.terms)).collect(),
+            None => self.terms(),
+        }
     }
 
     pub(super) fn options(&self) -> TokenStream {

@@ -55,7 +55,7 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
         let last = self.last.take();
         let Err(reason) = self.admit(&options.terms) else { return Ok(()) };
         Err(cold(move || {
-            let failure = Failure { error: last.as_ref(), timed_out: false, describe: None };
+            let failure = Failure::of(last.as_ref(), None);
             let text = options.text(&failure);
             Error::new(reason, self.decision(&options.terms, text).after_refusal(reason), last)
         }))
@@ -78,6 +78,7 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
 pub struct Attempted<T, E> {
     result: Result<T, E>,
     timed_out: bool,
+    has_progressed: bool,
     /// Boxed, as a success would otherwise copy its room from step to step.
     matched: Option<Box<Matched>>,
     describe: Describer<E>,
@@ -86,11 +87,38 @@ pub struct Attempted<T, E> {
 impl<T, E> Attempted<T, E> {
     #[inline(always)]
     pub fn returned(result: Result<T, E>) -> Self {
-        Self { result, timed_out: false, matched: None, describe: None }
+        Self { result, timed_out: false, has_progressed: false, matched: None, describe: None }
     }
 
     pub fn timed_out(error: E) -> Self {
         Self { timed_out: true, ..Self::returned(Err(error)) }
+    }
+
+    /// Reads `progress` again, unless the result is certainly a success.
+    #[inline(always)]
+    #[expect(clippy::eq_op, reason = "NaN differs from itself, and is no progress")]
+    pub fn progress<P: PartialEq + 'static>(
+        mut self,
+        may_retry_ok: bool,
+        last: &mut P,
+        read: impl FnOnce() -> P,
+    ) -> Self {
+        if may_retry_ok || self.result.is_err() {
+            let now = read();
+            self.has_progressed = now != *last && now == now;
+            *last = now;
+        }
+        self
+    }
+
+    /// Starts afresh ahead of the call's own rules, if one of them starts a `custom` sequence.
+    #[inline(always)]
+    pub fn review<K>(self, call: &mut Call<impl Ledger, impl Clock, K>, terms: Terms<'_>) -> Self {
+        if call.ledger.attempt() > 1 {
+            let Self { has_progressed, timed_out, .. } = self;
+            cold(move || call.decision(&terms, None).review(has_progressed, timed_out));
+        }
+        self
     }
 
     /// The rules come before the options are borrowed, as a guard may borrow `self` mutably.
@@ -100,15 +128,15 @@ impl<T, E> Attempted<T, E> {
         call: &mut Call<L, C, K>,
         rules: impl FnOnce(&E, bool, &mut L) -> (Matched, Describer<E>),
     ) -> Self {
-        let timed_out = self.timed_out;
+        let Self { timed_out, has_progressed, .. } = self;
         match self.result {
-            Ok(value) => Self::returned(Ok(value)),
+            Ok(value) => Self { has_progressed, ..Self::returned(Ok(value)) },
             Err(error) => {
                 let (matched, describe) = cold(|| {
                     let (matched, describe) = rules(&error, timed_out, &mut call.ledger);
                     (matched.boxed(), describe)
                 });
-                Self { result: Err(error), timed_out, matched, describe }
+                Self { result: Err(error), timed_out, has_progressed, matched, describe }
             }
         }
     }
@@ -151,7 +179,7 @@ impl<T, E> Attempted<T, E> {
         call: &mut Call<impl Ledger, impl Clock, impl Last<E>>,
         options: Options<'_, E, O>,
     ) -> Flow<T, E, Retrying<T, H::Held, E>> {
-        let Self { result, timed_out, matched, describe } = self;
+        let Self { result, timed_out, has_progressed, matched, describe } = self;
         let matched = match matched {
             None if result.is_ok() => options.meet_success(&result),
             own => own,
@@ -169,7 +197,7 @@ impl<T, E> Attempted<T, E> {
             }
             Err(error) => Err(error),
         };
-        let failure = Failure { error: failed.as_ref().err(), timed_out, describe };
+        let failure = Failure { error: failed.as_ref().err(), timed_out, has_progressed, describe };
         let attempts = call.ledger.attempt();
         match cold(move || options.after_failure(call, matched.map(|own| *own), &failure)) {
             Ok(grant) => Continue(Retrying { failed, release: H::release, grant, describe }),
@@ -220,7 +248,7 @@ impl<T, H, E> Retrying<T, H, E> {
         options: Options<'_, E, O>,
     ) -> Flow<T, E, Duration> {
         let Self { failed, release, grant, describe } = self;
-        let failure = Failure { error: failed.as_ref().err(), timed_out: false, describe };
+        let failure = Failure::of(failed.as_ref().err(), describe);
         let lent = &mut *call;
         match cold(move || options.after_hook(lent, grant, &failure)) {
             Ok(wait) => {

@@ -18,6 +18,25 @@ pub trait Ledger {
 
     /// Counts a failed attempt, and a retry if a rule has granted one.
     fn end_attempt(&mut self, retried_by: Option<RuleId>);
+
+    /// Forgets every count and sequence, but not the number of attempts. The options that ask for
+    /// this come with a ledger that can.
+    fn start_afresh(&mut self, _now: Duration) {}
+
+    fn marks(&self) -> Marks {
+        Marks::default()
+    }
+
+    fn mark_next_attempt(&mut self, _at: Duration) {}
+}
+
+/// Readings of a call's stopwatch.
+#[derive(Clone, Copy, Default)]
+pub struct Marks {
+    /// Where `max_duration` runs from.
+    pub fresh_start: Duration,
+    /// The end of the last wait, noted before it, so that an attempt need not read the clock.
+    pub attempt_start: Duration,
 }
 
 /// For a function's own `N` rules with built-in generators. It has no destructor, which keeps
@@ -63,6 +82,7 @@ struct Book {
     failures: u64,
     retries: u64,
     rules: Vec<Entry>,
+    marks: Marks,
 }
 
 struct Entry {
@@ -120,6 +140,22 @@ impl Ledger for Entries {
             book.retries += 1;
             book.entry(rule.key).retries += 1;
         }
+    }
+
+    fn start_afresh(&mut self, now: Duration) {
+        let book = self.book();
+        (book.retries, book.marks.fresh_start) = (0, now);
+        // One with no retry yet may hold the sequence that the rules have just started.
+        book.rules.retain(|entry| entry.retries == 0 && !entry.sequence.is_begun());
+    }
+
+    #[inline]
+    fn marks(&self) -> Marks {
+        self.0.as_ref().map(|book| book.marks).unwrap_or_default()
+    }
+
+    fn mark_next_attempt(&mut self, at: Duration) {
+        self.book().marks.attempt_start = at;
     }
 }
 

@@ -72,7 +72,8 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     /// What the body may know of the attempt that is about to run.
     #[inline]
     pub fn attempt(&mut self, terms: Terms<'_>) -> Attempt {
-        let attempt = Attempt::new(self.ledger.attempt(), self.clock.read(), terms.time_limit());
+        let attempt =
+            Attempt::new(self.ledger.attempt(), self.clock.read(), deadline(&terms, &self.ledger));
         Attempt { cancel: terms.interrupt.0.cloned(), ..attempt }
     }
 
@@ -92,6 +93,12 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     }
 }
 
+/// The reading of the stopwatch at which `max_duration` is reached.
+#[inline]
+fn deadline(terms: &Terms<'_>, ledger: &(impl Ledger + ?Sized)) -> Option<Duration> {
+    Some(terms.time_limit()?.saturating_add(ledger.marks().fresh_start))
+}
+
 /// The steps that follow a failed attempt.
 pub(crate) struct Decision<'a> {
     ledger: &'a mut dyn Ledger,
@@ -101,6 +108,16 @@ pub(crate) struct Decision<'a> {
 }
 
 impl Decision<'_> {
+    /// Starts the call afresh if the attempt has earned that. It is safe to repeat.
+    pub fn review(&mut self, has_progressed: bool, timed_out: bool) {
+        let was_healthy = self.terms.healthy_time().filter(|_| !timed_out).is_some_and(|time| {
+            self.stopwatch.elapsed().saturating_sub(self.ledger.marks().attempt_start) >= time
+        });
+        if has_progressed || was_healthy {
+            self.ledger.start_afresh(self.stopwatch.elapsed());
+        }
+    }
+
     /// After the rules have met a failure. If it grants a retry, the hooks are next.
     pub fn after_failure(&mut self, matched: Matched) -> Result<Grant, Reason> {
         let (rule, strategy) = match matched {
@@ -146,6 +163,9 @@ impl Decision<'_> {
         }
         self.terms.report(Event::Retry { rule: rule.label, attempt, wait }, self.error);
         self.ledger.end_attempt(Some(rule));
+        if self.terms.shared.is_some() || self.terms.healthy_time().is_some() {
+            self.ledger.mark_next_attempt(self.stopwatch.elapsed().saturating_add(wait));
+        }
         Ok(wait)
     }
 
@@ -156,7 +176,7 @@ impl Decision<'_> {
     }
 
     fn check_time(&self, wait: Duration) -> Result<(), Reason> {
-        match self.terms.time_limit() {
+        match deadline(self.terms, self.ledger) {
             Some(limit) if self.stopwatch.elapsed().saturating_add(wait) >= limit => {
                 Err(Reason::MaxDuration)
             }

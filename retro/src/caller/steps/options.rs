@@ -45,7 +45,15 @@ pub(crate) struct Failure<'a, E> {
     /// `None` for an `Ok` that a rule retries.
     pub error: Option<&'a E>,
     pub timed_out: bool,
+    pub has_progressed: bool,
     pub describe: Describer<E>,
+}
+
+impl<'a, E> Failure<'a, E> {
+    #[inline(always)]
+    pub fn of(error: Option<&'a E>, describe: Describer<E>) -> Self {
+        Self { error, timed_out: false, has_progressed: false, describe }
+    }
 }
 
 impl<E, O: ?Sized> Options<'_, E, O> {
@@ -94,7 +102,9 @@ impl<E, O: ?Sized> Options<'_, E, O> {
             (None, Some(policy), Some(error)) => policy.rules.first_match(error, failure.timed_out),
             (own, ..) => own.unwrap_or(Matched::Nothing),
         };
-        let grant = call.decision(&self.terms, self.text(failure)).after_failure(matched)?;
+        let mut decision = call.decision(&self.terms, self.text(failure));
+        decision.review(failure.has_progressed, failure.timed_out);
+        let grant = decision.after_failure(matched)?;
         if let Some(hook) = policy.and_then(|policy| policy.on_retry.as_ref()) {
             hook(Retry { attempt: grant.attempt, delay: grant.wait, error: failure.error });
         }

@@ -17,6 +17,7 @@ pub struct Terms<'a> {
     pub(crate) shared: Option<&'a Settings>,
     max_retries: Option<u64>,
     max_duration: Option<Option<Duration>>,
+    reset_after: Option<Option<Duration>>,
     budget: Option<&'a Budget>,
     origin: Option<Origin<'a>>,
     pub(crate) interrupt: Interrupt<'a>,
@@ -33,6 +34,7 @@ impl<'a> Terms<'a> {
         shared: None,
         max_retries: None,
         max_duration: None,
+        reset_after: None,
         budget: None,
         origin: None,
         interrupt: Interrupt(None),
@@ -52,6 +54,11 @@ impl<'a> Terms<'a> {
     }
 
     #[inline(always)]
+    pub fn reset_after(self, time: Option<Duration>) -> Self {
+        Self { reset_after: Some(time), ..self }
+    }
+
+    #[inline(always)]
     pub fn budget(self, budget: &'a Budget) -> Self {
         Self { budget: Some(budget), ..self }
     }
@@ -67,13 +74,17 @@ impl<'a> Terms<'a> {
         Self { origin: Some(Origin { module, function }), ..self }
     }
 
-    /// The clock for a call that begins now. It is read only if there is a time limit.
+    /// The clock for a call that begins now. It is read only if a shared option asks for the time.
     #[inline(always)]
     pub fn stopwatch(self, timeline: Timeline) -> Stopwatch {
-        match self.time_limit() {
-            Some(_) => Stopwatch::start(timeline),
-            None => Stopwatch::idle(timeline),
+        match self.shared.is_some_and(|shared| shared.needs_clock) {
+            true => Stopwatch::start(timeline),
+            false => Stopwatch::idle(timeline),
         }
+    }
+
+    pub(super) fn healthy_time(&self) -> Option<Duration> {
+        self.reset_after.unwrap_or_else(|| self.shared?.reset_after)
     }
 
     pub(super) fn retry_limit(&self) -> u64 {

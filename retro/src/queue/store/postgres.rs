@@ -96,7 +96,7 @@ pub async fn dedicate(pool: &PgPool, slots: usize) -> sqlx::Result<Session> {
     Ok(Session::Dedicated { main, spare })
 }
 
-#[crate::retro(on = _ => exponential(2, 100ms).cap(2s).equal_jitter())]
+#[crate::retro(on = _ => exponential(2, 100ms).cap(2s).equal_jitter(), reset_after = 10s)]
 pub async fn listen(pool: &PgPool, store: &Store) -> sqlx::Result<Infallible> {
     // A listener keeps a connection, which must not be one of the caller's.
     let own = PgPoolOptions::new()

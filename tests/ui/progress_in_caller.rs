@@ -1,0 +1,3 @@
+fn main() {
+    let _caller = retro::caller!(error = (), on = _ => constant(1s), progress = 1);
+}
