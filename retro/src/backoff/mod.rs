@@ -174,6 +174,13 @@ impl BackoffStrategy {
         (0..u64::MAX).map_while(wait).fuse()
     }
 
+    /// Whether nothing of its own can end it.
+    #[cfg(feature = "__queue")]
+    pub(crate) fn is_endless(&self) -> bool {
+        let is_custom = matches!(self.generator, Generator::Custom(_) | Generator::Started);
+        self.max_retries == u64::MAX && !is_custom
+    }
+
     /// The wait after `retries` earlier ones. `max_after` holds unless the strategy has its own.
     pub(crate) fn next_wait(
         &self,

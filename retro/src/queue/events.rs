@@ -37,3 +37,14 @@ pub(super) fn dead_letter(task: &str, job: JobId, reason: DeadReason, error: Opt
         "dead letter"
     );
 }
+
+pub(super) fn unlimited(task: &str, rule: &str) {
+    #[cfg(feature = "tracing")]
+    tracing::event!(
+        name: "retro.unlimited",
+        target: "retro",
+        tracing::Level::WARN,
+        { task, rule },
+        "no limit ends this backoff, so its jobs never reach the dead letters"
+    );
+}

@@ -55,3 +55,32 @@ async fn sqlite_reports_only_what_it_stored() {
 async fn postgres_reports_only_what_it_stored() {
     a_result_that_was_not_stored_is_not_reported(Store::postgres()).await;
 }
+
+#[tokio::test]
+async fn a_backoff_that_turns_out_to_have_no_limit_warns_once() {
+    #[retro::task(
+        on = "block" => { retro::constant(1ms) },
+        on = _ => constant(1ms),
+        max_retries = limit,
+        attempt = attempt,
+    )]
+    async fn endless(#[state] limit: Option<u8>, in_block: bool) -> Result<(), &'static str> {
+        let _ = limit;
+        if attempt.number() > 3 { Ok(()) } else { Err(if in_block { "block" } else { "down" }) }
+    }
+    let (queue, events) =
+        (retro::queue::Queue::open("sqlite::memory:").await.unwrap(), Events::record());
+    let cases = [
+        (None, false, &["endless _"][..]),
+        (None, true, &[r#"endless "block""#]),
+        (Some(9), true, &[]),
+    ];
+    for (limit, in_block, expected) in cases {
+        let running = start(Worker::new(&queue).register(endless::handler(limit)));
+        queue.enqueue(endless::job(in_block)).await.unwrap().wait().await.unwrap();
+        running.stop().await.unwrap();
+        let mut warnings = events.take(&["task", "rule"]);
+        warnings.retain(|line| line.starts_with("endless"));
+        assert_eq!(warnings, expected);
+    }
+}

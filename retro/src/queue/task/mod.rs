@@ -9,7 +9,7 @@ mod run;
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 pub use attempt::current_attempt;
 pub use convert::Convert;
@@ -26,6 +26,7 @@ type Running = Pin<Box<dyn Future<Output = Result<Outcome, Outcome>> + Send>>;
 #[must_use = "a handler does nothing until a worker registers it"]
 pub struct Handler {
     pub(super) task: &'static str,
+    pub(super) warned: Arc<Once>,
     pub(super) run: Arc<dyn Fn(Delivery) -> Running + Send + Sync>,
 }
 
@@ -42,5 +43,9 @@ where
     F: Future<Output = Result<Outcome, Outcome>> + Send + 'static,
 {
     let state = Arc::new(state);
-    Handler { task, run: Arc::new(move |delivery| Box::pin(run(Arc::clone(&state), delivery))) }
+    Handler {
+        task,
+        warned: Arc::new(Once::new()),
+        run: Arc::new(move |delivery| Box::pin(run(Arc::clone(&state), delivery))),
+    }
 }

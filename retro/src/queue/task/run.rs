@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -15,8 +15,8 @@ use crate::attempt::JobRun;
 use crate::caller::rules::Matched;
 use crate::caller::steps::{Entries, Terms};
 use crate::chain::{Links, Text};
-use crate::queue::DeadReason;
 use crate::queue::store::Claimed;
+use crate::queue::{DeadReason, events};
 use crate::time::timer;
 use crate::time::{Stopwatch, Timeline};
 use crate::{Attempt, Caller, CancellationToken, TimedOut};
@@ -31,6 +31,8 @@ pub struct Delivery {
     pub(crate) job: Arc<Claimed>,
     pub(crate) abandon: CancellationToken,
     pub(crate) max_output: usize,
+    /// The handler's one warning of a backoff with no limit.
+    pub(crate) warned: Arc<Once>,
 }
 
 pub struct TaskLimits {
@@ -116,10 +118,13 @@ impl Started<'_> {
         let error =
             Chain::new(std::iter::once(text.clone()).chain(causes.map(|cause| cause.0.clone())));
         let max_duration = self.limits.max_duration.map(|limit| limit.saturating_sub(self.earlier));
-        let mut terms = Terms::NONE
-            .max_retries(job.max_retries.unwrap_or(self.limits.max_retries))
-            .max_duration(max_duration);
-
+        let max_retries = job.max_retries.unwrap_or(self.limits.max_retries);
+        if let Verdict::Rule(Matched::Backoff(rule, strategy)) = &verdict {
+            if strategy.is_endless() && max_retries == u64::MAX && max_duration.is_none() {
+                self.delivery.warned.call_once(|| events::unlimited(&job.task, rule.label));
+            }
+        }
+        let mut terms = Terms::NONE.max_retries(max_retries).max_duration(max_duration);
         terms.max_after = DEFAULT_MAX_AFTER;
         let outbox = OnceLock::new();
         terms.outbox = Some(&outbox);

@@ -68,6 +68,7 @@ impl Slots {
             job: Arc::clone(&job),
             abandon: abandon.clone(),
             max_output: self.max_output,
+            warned: Arc::clone(&handler.warned),
         });
         // However the attempt ends, work that it left on other threads should stop.
         let (token, stop_on_exit) = (abandon.clone(), abandon.clone().drop_guard());
