@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 const FUNCTIONS: usize = 300;
 const RUNS: usize = 9;
-const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 const COMMON: &str = "#![allow(unused_imports)]
 #[derive(Debug)]
@@ -59,11 +59,8 @@ struct Probe {
 
 impl Probe {
     fn build(dependency: &str, imports: &'static str) -> anyhow::Result<Self> {
-        let folder = tempfile::tempdir()?;
+        let folder = new_crate("[lib]\npath = 'lib.rs'", dependency)?;
         let root = folder.path();
-        let package = "[package]\nname = 'probe'\nedition = '2024'\n[lib]\npath = 'lib.rs'";
-        fs::write(root.join("Cargo.toml"), format!("{package}\n[dependencies]\n{dependency}"))?;
-        fs::copy(format!("{WORKSPACE}/Cargo.lock"), root.join("Cargo.lock"))?;
         fs::write(root.join("lib.rs"), "")?;
         cargo(root, "fetch")?;
         let cold_build = cargo(root, "build")?;
@@ -78,6 +75,17 @@ impl Probe {
         fs::write(self.folder.path().join("lib.rs"), source)?;
         cargo(self.folder.path(), "check")
     }
+}
+
+pub fn new_crate(target: &str, dependencies: &str) -> anyhow::Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    let package = "[package]\nname = 'probe'\nedition = '2024'";
+    fs::write(
+        folder.path().join("Cargo.toml"),
+        format!("{package}\n{target}\n[dependencies]\n{dependencies}"),
+    )?;
+    fs::copy(format!("{WORKSPACE}/Cargo.lock"), folder.path().join("Cargo.lock"))?;
+    Ok(folder)
 }
 
 pub fn report() -> anyhow::Result<()> {
@@ -104,11 +112,11 @@ pub fn report() -> anyhow::Result<()> {
 }
 
 /// Runs cargo, and gives the CPU seconds that it and its children took.
-fn cargo(folder: &Path, command: &str) -> anyhow::Result<f64> {
+pub fn cargo(folder: &Path, command: &str) -> anyhow::Result<f64> {
     let before = children_cpu()?;
     let mut cargo = Command::new("cargo");
     cargo
-        .arg(command)
+        .args(command.split(' '))
         .current_dir(folder)
         .env("CARGO_INCREMENTAL", "0")
         .env_remove("CARGO_TARGET_DIR");

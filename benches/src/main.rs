@@ -3,6 +3,7 @@
 //! With no argument it runs `success`, `failure` and `build`.
 
 mod build_time;
+mod derived;
 mod failure;
 mod measure;
 mod memory;
@@ -31,6 +32,7 @@ fn main() -> anyhow::Result<()> {
     if wants("failure") {
         groups[1].iter().try_for_each(measure::report)?;
         memory::report();
+        derived::report()?;
     }
     if wants("build") {
         build_time::report()?;

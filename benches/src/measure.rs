@@ -1,5 +1,6 @@
 //! Instructions, time and allocations for one operation.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
@@ -32,20 +33,26 @@ pub fn report(group: &Group) -> anyhow::Result<()> {
         println!(
             "  {:<32} {:>12.0} {:>9.1} {allocations:>12.0} {size:>13}",
             case.name,
-            instructions(group, case)?,
+            instructions(
+                &std::env::current_exe()?,
+                &[CHILD, &group.name, case.name],
+                case.repeats.min(10_000)
+            )?,
             nanoseconds(case)
         );
     }
     Ok(())
 }
 
-/// The difference of two runs, which cancels start-up and any warm-up in the case.
-fn instructions(group: &Group, case: &Case) -> anyhow::Result<f64> {
+/// The difference of two runs, which cancels start-up and any warm-up. The program's last argument
+/// is how often it repeats its operation.
+pub fn instructions(program: &Path, arguments: &[&str], times: u64) -> anyhow::Result<f64> {
     let total = |times: u64| -> anyhow::Result<f64> {
         let output = Command::new("valgrind")
             .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"])
-            .arg(std::env::current_exe()?)
-            .args([CHILD, &group.name, case.name, &times.to_string()])
+            .arg(program)
+            .args(arguments)
+            .arg(times.to_string())
             .output()
             .context("cannot run valgrind")?;
         let log = String::from_utf8(output.stderr)?;
@@ -53,7 +60,6 @@ fn instructions(group: &Group, case: &Case) -> anyhow::Result<f64> {
         let collected = log.split("Collected : ").nth(1).and_then(|rest| rest.lines().next());
         Ok(collected.context("callgrind gave no total")?.parse()?)
     };
-    let times = case.repeats.min(10_000);
     Ok((total(2 * times)? - total(times)?) / times as f64)
 }
 
