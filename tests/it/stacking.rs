@@ -195,6 +195,7 @@ fn a_blocking_body_that_resembles_a_runtimes_is_retried_whole() {
 
 #[tokio::test(start_paused = true)]
 async fn each_future_that_a_function_returns_is_retried() {
+    #[allow(clippy::needless_return)]
     #[retro(on = BadConn => constant(1s))]
     fn fetch(script: &Script, way: u8) -> BoxFuture<'_, Result<usize, DbError>> {
         let elsewhere = || -> BoxFuture<'_, u8> { return Box::pin(async { 1 }) };
