@@ -138,13 +138,19 @@ impl<'a> Rules<'a> {
                 let fits = quote_spanned! {span=>
                     |link| match link { #allow #witness => true, _ => false }
                 };
-                let sought = sought.as_ref().map(|sought| generate!(#sought));
-                let probe = self.probe(sought, &fits, span);
                 // An error of the pattern's own type is not anyhow's, and the call is slow to check.
                 let may_hold = matcher.type_text.is_none() || matcher.type_text != self.error.text;
+                let is_bare =
+                    guard.is_none() && matcher.bindings.is_empty() && !matcher.has_bare_constant;
+                if is_bare && !may_hold && !self.error.borrows && self.failure != Failure::OfJob {
+                    let private = self.paths.private_at(span);
+                    return quote_spanned!(span=> if #private::own_type(error, #fits).is_met() { #then });
+                }
+                let sought = sought.as_ref().map(|sought| generate!(#sought));
+                let probe = self.probe(sought, &fits, span);
                 let asking = may_hold
                     .then(|| quote_spanned!(span=> .asking(|holder| holder.downcast_ref())));
-                if guard.is_none() && matcher.bindings.is_empty() && !matcher.has_bare_constant {
+                if is_bare {
                     return quote_spanned!(span=> if #probe.links() #asking.any_fits() { #then });
                 }
                 let (links, arms) =

@@ -82,9 +82,9 @@ impl<'a, E> Same<'a, E, E> {
 }
 
 impl<'a, E: Error + 'static, P> Inside<'a, E, P> {
-    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
+    pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
     where
-        P: Findable<Kind>,
+        P: Findable<Kind, Context = Q>,
     {
         self.walk(|error| Some(error))
     }
@@ -92,9 +92,9 @@ impl<'a, E: Error + 'static, P> Inside<'a, E, P> {
 
 /// anyhow, eyre and `Box<dyn Error>`.
 impl<'a, E: Deref<Target: DynError>, P> Held<'a, E, P> {
-    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
+    pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
     where
-        P: Findable<Kind>,
+        P: Findable<Kind, Context = Q>,
     {
         self.walk(|error| Some((**error).link()))
     }
@@ -102,9 +102,9 @@ impl<'a, E: Deref<Target: DynError>, P> Held<'a, E, P> {
 
 /// One of those in an `Arc`, as caches return them.
 impl<'a, E: Deref<Target: Deref<Target: DynError>>, P> SharedHeld<'a, E, P> {
-    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
+    pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
     where
-        P: Findable<Kind>,
+        P: Findable<Kind, Context = Q>,
     {
         self.walk(|error| Some((***error).link()))
     }
@@ -129,18 +129,18 @@ impl<'a, E: Deref<Target = P>, P> BorrowedPointee<'a, E, P> {
 }
 
 impl<'a, 'r, T: Error + 'static, P> Reference<'a, &'r T, P> {
-    pub fn links<Kind>(&self) -> Search<'a, &'r T, P, P::Context>
+    pub fn links<Kind, Q>(&self) -> Search<'a, &'r T, P, Q>
     where
-        P: Findable<Kind>,
+        P: Findable<Kind, Context = Q>,
     {
         self.walk(|error| Some(*error))
     }
 }
 
 impl<'a, E: Error, P> Sources<'a, E, P> {
-    pub fn links<Kind>(&self) -> Search<'a, E, P, P::Context>
+    pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
     where
-        P: Findable<Kind>,
+        P: Findable<Kind, Context = Q>,
     {
         self.walk(E::source)
     }

@@ -28,7 +28,8 @@ pub use crate::caller::timeout::SharedTimeout;
 #[cfg(feature = "__queue")]
 pub use crate::chain::Text;
 pub use crate::chain::{
-    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, Link, Probe, Registration, Transparent,
+    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, Link, Probe, Registration,
+    Transparent, own_type,
 };
 pub use crate::time::blocking::*;
 #[cfg(feature = "tokio")]
