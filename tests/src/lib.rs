@@ -5,6 +5,7 @@ pub mod events;
 mod manual;
 pub mod pooler;
 pub mod postgres;
+pub mod proxy;
 pub mod script;
 pub mod store;
 pub mod tasks;

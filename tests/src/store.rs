@@ -8,9 +8,12 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
+use crate::pooler::Pooler;
 use crate::postgres::Cluster;
+use crate::proxy::Proxy;
 
-/// Declares each `async fn name(store: Store)` as a test on SQLite and as one on PostgreSQL.
+/// Declares each `async fn name(store: Store)` as a test on SQLite, on PostgreSQL, and through
+/// PgBouncer in transaction mode.
 #[macro_export]
 macro_rules! on_both_stores {
     ($($test:ident),* $(,)?) => {
@@ -27,11 +30,19 @@ macro_rules! on_both_stores {
                 super::$test($crate::store::Store::postgres()).await;
             }
         )*}
+        mod pooled {$(
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs PostgreSQL and PgBouncer"]
+            async fn $test() {
+                super::$test($crate::store::Store::pooled()).await;
+            }
+        )*}
     };
 }
 
 pub struct Store {
     pub url: String,
+    pub pooler: Option<Pooler>,
     pub cluster: Option<Cluster>,
     folder: TempDir,
 }
@@ -39,12 +50,57 @@ pub struct Store {
 impl Store {
     pub fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { url: format!("sqlite://{}/jobs.db", folder.path().display()), cluster: None, folder }
+        Self {
+            url: format!("sqlite://{}/jobs.db", folder.path().display()),
+            pooler: None,
+            cluster: None,
+            folder,
+        }
     }
 
     pub fn postgres() -> Self {
         let cluster = Cluster::start();
-        Self { url: cluster.url(), cluster: Some(cluster), folder: tempfile::tempdir().unwrap() }
+        Self {
+            url: cluster.url(),
+            pooler: None,
+            cluster: Some(cluster),
+            folder: tempfile::tempdir().unwrap(),
+        }
+    }
+
+    pub fn pooled() -> Self {
+        let store = Self::postgres();
+        let pooler = Pooler::start(store.port(), "");
+        Self { url: pooler.url() + "?pooler=transaction", pooler: Some(pooler), ..store }
+    }
+
+    /// The port that `url` names.
+    fn port(&self) -> u16 {
+        let direct = || self.cluster.as_ref().expect("a file has no port").port;
+        self.pooler.as_ref().map_or_else(direct, |pooler| pooler.port)
+    }
+
+    /// A proxy in front of the server, and the URL through it.
+    pub async fn proxy(&self) -> (Proxy, String) {
+        let proxy = Proxy::start(self.port()).await;
+        let url = self.url.replace(&self.port().to_string(), &proxy.port.to_string());
+        (proxy, url)
+    }
+
+    /// Takes the database away, by a crash or a lock, for as long as `meanwhile` takes.
+    pub async fn outage(&self, meanwhile: impl Future<Output = ()>) {
+        if let Some(cluster) = &self.cluster {
+            cluster.crash();
+            meanwhile.await;
+            cluster.resume();
+            // A pooler refuses its clients until it has tried the server again.
+            let is_back = async || Queue::open(&self.url).await.is_ok();
+            crate::eventually("the database is back", is_back).await;
+        } else {
+            let mut lock = self.lock().await;
+            meanwhile.await;
+            lock.run("COMMIT").await;
+        }
     }
 
     /// A path in this store's folder. SQLite's queue is `jobs.db`.
@@ -56,10 +112,10 @@ impl Store {
         Queue::open(&self.url).await.unwrap()
     }
 
-    /// A connection that goes around retro.
+    /// A connection that goes around retro, and around any pooler.
     pub async fn connect(&self) -> Sql {
-        match self.cluster {
-            Some(_) => Sql::Postgres(PgConnection::connect(&self.url).await.unwrap()),
+        match &self.cluster {
+            Some(cluster) => Sql::Postgres(PgConnection::connect(&cluster.url()).await.unwrap()),
             None => Sql::Sqlite(
                 SqliteConnection::connect(&format!("{}?mode=rwc", self.url)).await.unwrap(),
             ),

@@ -10,8 +10,7 @@ impl Queue {
     ///
     /// [`Error::Database`]
     pub async fn count_dead(&self, task: Option<&str>) -> Result<u64, Error> {
-        let rows = self.store.rows(|sql| &sql.count_dead, &[task.into()]).await?;
-        Ok(rows.first().map_or(Ok(0), |row| row.count(0))?)
+        Ok(self.store.count_dead(task).await?)
     }
 
     /// Lists up to `limit` dead letters in order of id. For the next page, pass the last id as
@@ -26,9 +25,7 @@ impl Queue {
         after: Option<JobId>,
         limit: u32,
     ) -> Result<Vec<JobRecord>, Error> {
-        let arguments = [task.into(), after.unwrap_or(JobId(0)).into(), i64::from(limit).into()];
-        let rows = self.store.rows(|sql| &sql.list_dead, &arguments).await?;
-        Ok(rows.iter().map(JobRecord::read).collect::<Result<_, _>>()?)
+        Ok(self.store.list_dead(task, after.unwrap_or(JobId(0)), limit).await?)
     }
 
     /// Runs a dead letter again, with the same id and fresh counts. Its recent errors are kept.
@@ -37,7 +34,7 @@ impl Queue {
     ///
     /// [`Error::UnknownJob`], [`Error::NotDead`] or [`Error::KeyInUse`], with nothing changed.
     pub async fn replay(&self, id: JobId) -> Result<(), Error> {
-        if self.store.execute(|sql| &sql.replay, &[id.into()]).await? == 0 {
+        if self.store.replay(&[id]).await? == 0 {
             return Err(match self.state_of(id).await? {
                 JobState::Dead => Error::KeyInUse(id),
                 state => Error::NotDead(id, state),
@@ -49,13 +46,14 @@ impl Queue {
 
     /// Replays dead letters, and gives their number.
     ///
-    /// A unique key still allows one unfinished job, so others with that key stay dead.
+    /// A unique key still allows one unfinished job, so others with that key stay dead. It works
+    /// in batches, and after an error it is safe to repeat.
     ///
     /// # Errors
     ///
     /// [`Error::Database`]
     pub async fn replay_all(&self, task: Option<&str>) -> Result<u64, Error> {
-        let replayed = self.store.execute(|sql| &sql.replay_all, &[task.into()]).await?;
+        let replayed = self.store.replay(&self.store.replayable_ids(task).await?).await?;
         self.store.wake_workers();
         Ok(replayed)
     }
@@ -66,18 +64,38 @@ impl Queue {
     ///
     /// [`Error::UnknownJob`] or [`Error::NotDead`], with nothing changed.
     pub async fn purge(&self, id: JobId) -> Result<(), Error> {
-        match self.store.execute(|sql| &sql.purge, &[id.into()]).await? {
+        match self.store.purge(&[id]).await? {
             0 => Err(Error::NotDead(id, self.state_of(id).await?)),
             _ => Ok(()),
         }
     }
 
-    /// Deletes dead letters for good, and gives their number.
+    /// Deletes dead letters for good, and gives their number. It works in batches, and after an
+    /// error it is safe to repeat.
     ///
     /// # Errors
     ///
     /// [`Error::Database`]
     pub async fn purge_all(&self, task: Option<&str>) -> Result<u64, Error> {
-        Ok(self.store.execute(|sql| &sql.purge_all, &[task.into()]).await?)
+        self.purge_listed(&self.dead_ids(task).await?).await
+    }
+
+    /// The ids of the dead letters, in order: for [`purge_listed`](Self::purge_listed), where
+    /// someone is asked first and more may die meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn dead_ids(&self, task: Option<&str>) -> Result<Vec<JobId>, Error> {
+        Ok(self.store.dead_ids(task).await?)
+    }
+
+    /// As [`purge_all`](Self::purge_all), for those of these jobs that are dead.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn purge_listed(&self, ids: &[JobId]) -> Result<u64, Error> {
+        Ok(self.store.purge(ids).await?)
     }
 }

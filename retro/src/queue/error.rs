@@ -77,25 +77,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether waiting may cure it. A worker outlives all else that a database does, a full disk
-    /// and a failover included, so this lists only signs that the queue itself is gone or broken.
-    pub(super) fn may_pass(&self) -> bool {
-        use crate::sqlx::{Code, code};
-
-        // ERROR (such as a missing table), READONLY, CORRUPT, TOOBIG, CONSTRAINT and NOTADB.
-        const SQLITE_BROKEN: [u8; 6] = [1, 8, 11, 18, 19, 26];
-        // Bad data, a broken constraint, no such database, no such table or right, a fixed limit.
-        const POSTGRES_BROKEN: [&str; 5] = ["22", "23", "3D", "42", "54"];
-        let Self::Database(error) = self else { return false };
-        match code(error) {
-            Some(Code::Sqlite(code)) => !SQLITE_BROKEN.contains(&code),
-            Some(Code::State(state)) => {
-                !POSTGRES_BROKEN.iter().any(|class| state.starts_with(class))
-            }
-            None => !matches!(
-                error,
-                sqlx::Error::PoolClosed | sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_)
-            ),
-        }
+    /// Whether the operation may have taken effect all the same, as when the answer to a commit is
+    /// lost. If not, nothing was changed, and it is safe to repeat.
+    ///
+    /// For [`enqueue_in`](super::Queue::enqueue_in), only your own commit decides that.
+    #[must_use]
+    pub fn may_have_been_applied(&self) -> bool {
+        matches!(self, Self::Database(error) if super::store::failure::may_have_been_applied(error))
     }
 }

@@ -2,10 +2,19 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
+use super::store::Store;
+use super::store::failure::may_pass;
 use super::{Error, JobId, JobRecord, JobState, Queue};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+/// Well within the time for which a finished job is always kept.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A poll that takes longer is on a silent connection or behind a lock, and is made again.
+const POLL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A stored job whose output is a `T`. Dropping the handle does nothing to the job.
 pub struct JobHandle<T> {
@@ -26,8 +35,7 @@ impl Queue {
     }
 
     pub(super) async fn state_of(&self, id: JobId) -> Result<JobState, Error> {
-        let rows = self.store.rows(|sql| &sql.state, &[id.into()]).await?;
-        Ok(JobState::from_name(rows.first().ok_or(Error::UnknownJob(id))?.text(0)?)?)
+        self.store.state(id).await?.ok_or(Error::UnknownJob(id))
     }
 }
 
@@ -61,30 +69,20 @@ impl<T> JobHandle<T> {
     where
         T: DeserializeOwned,
     {
-        loop {
-            if let Some(record) = self.finished().await? {
-                return match record.output() {
-                    Some(json) => {
-                        serde_json::from_str(json).map_err(|error| Error::BadOutput(self.id, error))
-                    }
-                    None => Err(Error::Failed(Box::new(record))),
-                };
-            }
-        }
-    }
-
-    #[crate::retro(on = e if e.may_pass() => exponential(2, 50ms).cap(1s).equal_jitter())]
-    async fn finished(&self) -> Result<Option<JobRecord>, Error> {
+        let mut store = self.queue.store.clone();
+        store.timeout = store.timeout.min(POLL_PATIENCE);
         // Not an `Ok` rule, which would report every poll as a retry.
-        let pauses = crate::exponential(1.5, std::time::Duration::from_millis(2));
-        for pause in pauses.cap(std::time::Duration::from_millis(250)).delays() {
-            if self.state().await?.is_finished() {
-                break;
+        let mut pauses = crate::exponential(1.5, FIRST_PAUSE).cap(LONGEST_PAUSE).delays();
+        loop {
+            match finished(&store, self.id).await? {
+                Some(JobRecord { output: Some(json), .. }) => {
+                    return serde_json::from_str(&json)
+                        .map_err(|error| Error::BadOutput(self.id, error));
+                }
+                Some(record) => return Err(Error::Failed(Box::new(record))),
+                None => tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await,
             }
-            tokio::time::sleep(pause).await;
         }
-        // A dead letter may have been replayed since.
-        Ok(Some(self.queue.inspect(self.id).await?).filter(|record| record.state().is_finished()))
     }
 
     /// Cancels the job, and says whether it did: a finished job stays as it is.
@@ -95,13 +93,22 @@ impl<T> JobHandle<T> {
     ///
     /// [`Error::UnknownJob`]
     pub async fn cancel(&self) -> Result<bool, Error> {
-        let is_cancelled =
-            self.queue.store.execute(|sql| &sql.cancel, &[self.id.into()]).await? > 0;
+        let is_cancelled = self.queue.store.cancel(self.id).await?;
         if !is_cancelled {
             self.state().await?;
         }
         Ok(is_cancelled)
     }
+}
+
+#[crate::retro(on = Error::Database(e) if may_pass(e) => exponential(2, 50ms).cap(LONGEST_PAUSE))]
+async fn finished(store: &Store, id: JobId) -> Result<Option<JobRecord>, Error> {
+    if !store.state(id).await?.ok_or(Error::UnknownJob(id))?.is_finished() {
+        return Ok(None);
+    }
+    // A dead letter may have been replayed since.
+    let record = store.record(id).await?.ok_or(Error::UnknownJob(id))?;
+    Ok(Some(record).filter(|record| record.state().is_finished()))
 }
 
 impl<T> Clone for JobHandle<T> {

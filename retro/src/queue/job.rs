@@ -66,7 +66,7 @@ impl Job<serde_json::Value> {
     ///
     /// `payload` must encode as a JSON object, keyed by the task's parameter names.
     pub fn named(task: impl Into<String>, payload: impl Serialize) -> Self {
-        let payload = match serde_json::to_string(&payload) {
+        let payload = match super::faithful::members_to_json(&payload) {
             Ok(json) if json.starts_with('{') => Ok(json),
             Ok(_) => Err("its payload must be a JSON object, keyed by parameter name".to_owned()),
             Err(error) => Err(format!("its payload does not encode: {error}")),

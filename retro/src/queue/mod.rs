@@ -36,6 +36,7 @@ mod dead_letters;
 mod enqueue;
 mod error;
 mod events;
+mod faithful;
 mod handle;
 mod job;
 mod record;
@@ -56,12 +57,16 @@ pub use stats::TaskStats;
 pub use task::Handler;
 pub use worker::Worker;
 
+use std::time::Duration;
+
 use store::{Access, IntoStore, Store};
 
 /// Room for any reasonable message, while a worker's batch of them still fits in memory.
 const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
 /// Escaped for a statement, this is still well within either database's limit of 1 GB.
 const GREATEST_MAX_PAYLOAD: usize = 128 << 20;
+
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// Jobs stored in a SQLite file or a PostgreSQL database. Clones share their connections.
 #[derive(Clone, Debug)]
@@ -95,15 +100,36 @@ impl Queue {
 
     /// As [`open`](Self::open), on your own `SqlitePool` or `PgPool`.
     ///
-    /// Each SQLite connection that the queue uses is set to `synchronous=FULL`.
+    /// Each SQLite connection that the queue uses is raised to at least `synchronous=FULL`, and the
+    /// journal mode stays yours. A worker opens its own connections, with the pool's options.
     ///
     /// # Errors
     ///
     /// As [`open`](Self::open).
     pub async fn from_pool(pool: impl IntoStore) -> Result<Self, Error> {
-        let store = pool.into_store();
-        store.migrate(Access::Create).await?;
-        Ok(Self::on(store))
+        pool.into_store().prepare(Access::Create).await.map(Self::on)
+    }
+
+    /// As [`from_pool`](Self::from_pool), for a pool that goes through PgBouncer or the like in
+    /// transaction mode. With [`open`](Self::open), add `pooler=transaction` to the URL.
+    ///
+    /// The queue then keeps nothing on a session, and its workers poll.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open).
+    pub async fn from_pooler(pool: impl IntoStore) -> Result<Self, Error> {
+        let mut store = pool.into_store();
+        store.server.is_pooled = true;
+        store.prepare(Access::Create).await.map(Self::on)
+    }
+
+    /// Sets how long a statement may take, waiting for a lock or a connection included. The default
+    /// is 30 s, and the least 10 ms. Migrations and [`enqueue_in`](Self::enqueue_in) have no limit.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.store.timeout = timeout.max(SHORTEST_TIMEOUT);
+        self
     }
 
     /// Sets the most bytes of JSON in a payload, and in the output of this queue's workers.

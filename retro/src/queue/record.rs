@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::store::Row;
 use super::{DeadReason, Error, JobId, JobState, Queue};
 
 /// A job as it stood when it was read. Times are the database's.
@@ -13,17 +12,17 @@ use super::{DeadReason, Error, JobId, JobState, Queue};
 /// It displays as one line, with its last error.
 #[derive(Clone, Debug)]
 pub struct JobRecord {
-    id: JobId,
-    task: String,
-    state: JobState,
-    payload: String,
-    output: Option<String>,
-    attempts: u64,
-    reason: Option<DeadReason>,
-    errors: Vec<RecordedError>,
-    created_at: i64,
-    due_at: i64,
-    finished_at: Option<i64>,
+    pub(super) id: JobId,
+    pub(super) task: String,
+    pub(super) state: JobState,
+    pub(super) payload: String,
+    pub(super) output: Option<String>,
+    pub(super) attempts: u64,
+    pub(super) reason: Option<DeadReason>,
+    pub(super) errors: Vec<RecordedError>,
+    pub(super) created_at: i64,
+    pub(super) due_at: i64,
+    pub(super) finished_at: Option<i64>,
 }
 
 impl Queue {
@@ -33,40 +32,11 @@ impl Queue {
     ///
     /// [`Error::UnknownJob`]
     pub async fn inspect(&self, id: JobId) -> Result<JobRecord, Error> {
-        let rows = self.store.rows(|sql| &sql.inspect, &[id.into()]).await?;
-        Ok(JobRecord::read(rows.first().ok_or(Error::UnknownJob(id))?)?)
+        self.store.record(id).await?.ok_or(Error::UnknownJob(id))
     }
 }
 
 impl JobRecord {
-    pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
-        let mut record = Self {
-            id: row.id()?,
-            task: row.text(1)?.to_owned(),
-            state: JobState::from_name(row.text(2)?)?,
-            payload: row.text(3)?.to_owned(),
-            output: row.optional_text(4)?.map(str::to_owned),
-            attempts: row.count(5)?,
-            reason: row.optional_text(6)?.map(DeadReason::from_name).transpose()?,
-            errors: StoredError::list(row.optional_text(7)?)
-                .into_iter()
-                .map(RecordedError)
-                .collect(),
-            created_at: row.integer(8)?,
-            due_at: row.integer(9)?,
-            finished_at: row.optional_integer(10)?,
-        };
-        // No worker was left to write this one.
-        if record.reason == Some(DeadReason::WorkerDied) {
-            record.errors.push(RecordedError(StoredError {
-                attempt: record.attempts,
-                at: record.finished_at.unwrap_or_default(),
-                chain: vec!["its worker died or lost its lease, for the fifth time".to_owned()],
-            }));
-        }
-        Ok(record)
-    }
-
     /// The job's id.
     pub fn id(&self) -> JobId {
         self.id
@@ -140,7 +110,7 @@ impl fmt::Display for JobRecord {
 
 /// The error of one attempt. It displays as its chain, joined by colons.
 #[derive(Clone, Debug)]
-pub struct RecordedError(StoredError);
+pub struct RecordedError(pub(super) StoredError);
 
 /// An element of the `errors` column.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -33,9 +33,8 @@ impl Queue {
     /// [`Error::Database`]
     pub async fn stats(&self) -> Result<Vec<TaskStats>, Error> {
         let mut tasks = BTreeMap::<String, HashMap<JobState, u64>>::new();
-        for row in self.store.rows(|sql| &sql.stats, &[]).await? {
-            let counts = tasks.entry(row.text(0)?.to_owned()).or_default();
-            counts.insert(JobState::from_name(row.text(1)?)?, row.count(2)?);
+        for (task, state, count) in self.store.counts().await? {
+            tasks.entry(task).or_default().insert(state, count);
         }
         Ok(tasks.into_iter().map(|(task, counts)| TaskStats { task, counts }).collect())
     }

@@ -1,12 +1,16 @@
 //! Durable tasks. Nearly every test runs on both stores.
 
+mod bad_values;
+mod connections;
 mod dead_letters;
 mod enqueue;
 #[cfg(feature = "tracing")]
 mod events;
+mod fleet;
 mod opening;
 mod outcomes;
 mod plans;
+mod poolers;
 mod processes;
 mod workers;
 

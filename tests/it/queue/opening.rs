@@ -137,6 +137,10 @@ async fn a_bad_url_names_its_cause_but_no_password() {
         ("sqlite:///no/such/folder/jobs.db", "cannot open \"/no/such/folder/jobs.db\""),
         ("postgres://user:hunter2@127.0.0.1:port/db", "invalid port"),
         (&refused, "refused"),
+        ("postgres://user@127.0.0.1:1/db&password=hunter2", "strayed"),
+        ("postgres://user@127.0.0.1:1/db?sslmode=prefer?password=hunter2", "strayed"),
+        ("postgres://127.0.0.1:1/hunter2@127.0.0.1/db", "strayed"),
+        ("postgres://user:hunter2@127.0.0.1:1/db?pooler=yes", "the only value of `pooler`"),
     ];
     for (url, cause) in cases {
         let error = Queue::open(url).await.unwrap_err();

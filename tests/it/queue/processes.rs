@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::{failure, last_error};
 
 on_both_stores!(
-    a_hundred_kills_lose_no_job,
+    kills_pauses_outages_and_silences_lose_no_job,
     a_job_that_kills_its_worker_dies_alone,
     a_paused_worker_cannot_overwrite_a_newer_result,
 );
@@ -28,11 +28,11 @@ struct Process(Child);
 
 impl Process {
     fn start(store: &Store, lease_millis: u32) -> Self {
-        Self::start_by(Command::new(WORKER), store, lease_millis)
+        Self::start_by(Command::new(WORKER), store, &store.url, lease_millis)
     }
 
-    fn start_by(mut command: Command, store: &Store, lease_millis: u32) -> Self {
-        command.arg(&store.url).arg(store.path("")).arg(lease_millis.to_string());
+    fn start_by(mut command: Command, store: &Store, url: &str, lease_millis: u32) -> Self {
+        command.arg(url).arg(store.path("")).arg(lease_millis.to_string());
         Self(command.stdin(Stdio::piped()).spawn().unwrap())
     }
 
@@ -62,10 +62,15 @@ fn log(store: &Store) -> String {
     std::fs::read_to_string(store.path("log")).unwrap_or_default()
 }
 
-async fn a_hundred_kills_lose_no_job(store: Store) {
+/// Two workers are never killed or paused, and suffer only the database's troubles.
+async fn kills_pauses_outages_and_silences_lose_no_job(store: Store) {
+    const LEASE: u32 = 3_000;
     let (queue, mut sql, mut rng) =
         (store.open().await, store.connect().await, Rng::seed_from_u64(7));
-    let mut workers = [(); 3].map(|()| Process::start(&store, 2_000));
+    let proxy = if store.cluster.is_some() { Some(store.proxy().await) } else { None };
+    let url = proxy.as_ref().map_or(&store.url, |(_, url)| url);
+    let survivors = [(); 2].map(|()| Process::start_by(Command::new(WORKER), &store, url, LEASE));
+    let mut victims = [(); 3].map(|()| Process::start(&store, LEASE));
     let mut accepted = HashSet::new();
     // For each job, how long the log was when the job was first seen finished.
     let mut finished_by = HashMap::new();
@@ -74,13 +79,22 @@ async fn a_hundred_kills_lose_no_job(store: Store) {
             (0..100).map(|n| logged(rng.random_range(0..40), (kill * 100 + n) % 3 == 0)).collect();
         accepted
             .extend(queue.enqueue_all(jobs).await.unwrap().iter().map(|job| i64::from(job.id())));
-        if let Some(cluster) = store.cluster.as_ref().filter(|_| kill == 50) {
-            cluster.crash();
-            cluster.resume();
-            sql = store.connect().await;
+        sleep(millis(rng.random_range(0..100))).await;
+        let longer_than_a_lease = sleep(millis(4_000));
+        match (kill, &proxy) {
+            (30 | 70, _) => {
+                store.outage(longer_than_a_lease).await;
+                sql = store.connect().await;
+            }
+            (50, _) => {
+                victims[0].signal("-STOP");
+                longer_than_a_lease.await;
+                victims[0].signal("-CONT");
+            }
+            (10 | 45 | 90, Some((proxy, _))) => proxy.silence(),
+            _ => {}
         }
-        sleep(millis(rng.random_range(0..150))).await;
-        workers[rng.random_range(0..3)] = Process::start(&store, 2_000);
+        victims[rng.random_range(0..3)] = Process::start(&store, LEASE);
 
         let finished = sql.numbers("SELECT id FROM retro_jobs WHERE finished_at IS NOT NULL").await;
         let length = log(&store).len();
@@ -88,28 +102,107 @@ async fn a_hundred_kills_lose_no_job(store: Store) {
     }
     let unfinished = "SELECT count(*) FROM retro_jobs WHERE finished_at IS NULL";
     eventually("every job finishes", async || sql.numbers(unfinished).await == [0]).await;
-    workers.into_iter().for_each(Process::stop);
+    let healthy = survivors.each_ref().map(|survivor| survivor.0.id().to_string());
+    survivors.into_iter().chain(victims).for_each(Process::stop);
 
     let succeeded = sql.numbers("SELECT id FROM retro_jobs WHERE state = 'succeeded'").await;
     assert_eq!((accepted.len(), HashSet::from_iter(succeeded)), (10_000, accepted.clone()));
     let (mut completions, mut offset) = (HashMap::<i64, u32>::new(), 0);
+    let mut done_by_healthy = HashSet::new();
     for line in log(&store).lines() {
-        let (event, id) = line.split_once(' ').unwrap();
+        let [event, id, process] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
         let id = id.parse().unwrap();
-        match event {
-            "start" => assert!(
+        if event == "start" {
+            assert!(
                 finished_by.get(&id).is_none_or(|&by| offset < by),
                 "finished job {id} ran again"
-            ),
-            _ => *completions.entry(id).or_default() += 1,
+            );
+            assert!(!done_by_healthy.contains(&id), "job {id} was taken from a healthy worker");
+        } else {
+            *completions.entry(id).or_default() += 1;
+            done_by_healthy.extend(healthy.iter().any(|it| it == process).then_some(id));
         }
         offset += line.len() + 1;
     }
     assert_eq!(completions.keys().copied().collect::<HashSet<_>>(), accepted);
     let interrupted = sql.numbers("SELECT count(*) FROM retro_jobs WHERE lapses > 0").await[0];
-    assert!(interrupted > 0, "no kill hit a running job");
+    assert!(interrupted > 0 && !done_by_healthy.is_empty(), "the faults hit no running job");
     let twice = completions.values().filter(|&&count| count > 1).count();
-    println!("{interrupted} jobs were delivered again, and {twice} ran to their end twice");
+    println!(
+        "{interrupted} jobs ended after a lapse and {twice} ran to their end twice, \
+         but none of the {} that healthy workers ran",
+        done_by_healthy.len(),
+    );
+}
+
+async fn the_released_worker_and_this_one_share_a_queue(store: Store) {
+    let built = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/released-worker"))
+        .output()
+        .unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    let program = String::from_utf8(built.stdout).unwrap();
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    let released = Process::start_by(Command::new(program.trim()), &store, &store.url, 30_000);
+    let current = Process::start(&store, 30_000);
+    // Only this one's lines have a third word.
+    let starts = |words: usize| {
+        let is_counted =
+            |line: &&str| line.starts_with("start") && line.split(' ').count() == words;
+        log(&store).lines().filter(is_counted).count()
+    };
+    let mut jobs = 0;
+    eventually("both run many", async || {
+        queue.enqueue_all((0..60).map(|n| logged(n % 5, n % 3 == 0))).await.unwrap();
+        jobs += 60;
+        sleep(millis(30)).await;
+        starts(2).min(starts(3)) > 500
+    })
+    .await;
+    let succeeded = "SELECT count(*) FROM retro_jobs WHERE state = 'succeeded'";
+    eventually("all succeed", async || sql.numbers(succeeded).await == [jobs]).await;
+    [released, current].into_iter().for_each(Process::stop);
+    assert_eq!((starts(2) + starts(3)) as i64, jobs + jobs / 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "builds the released commit"]
+async fn the_released_worker_shares_sqlite() {
+    the_released_worker_and_this_one_share_a_queue(Store::sqlite()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL, and builds the released commit"]
+async fn the_released_worker_shares_postgres() {
+    the_released_worker_and_this_one_share_a_queue(Store::postgres()).await;
+}
+
+/// Its claim waits on a lock until it has been stopped, so it never reads the reply.
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn a_worker_that_is_stopped_while_it_claims_large_jobs_keeps_no_lock() {
+    let store = Store::postgres();
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    let large = Job::named(
+        "logged",
+        json!({ "millis": 0, "fails_first": false, "x": "x".repeat(900_000) }),
+    );
+    let jobs = queue.enqueue_all(vec![large; 16]).await.unwrap();
+    let trap = "SELECT pg_advisory_lock(1);
+        CREATE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NEW; END';
+        CREATE TRIGGER trap BEFORE UPDATE ON retro_jobs FOR EACH ROW EXECUTE FUNCTION trap()";
+    sql.run(trap).await;
+    let stopped = Process::start(&store, 4_000);
+    eventually("it claims", async || sql.numbers(super::connections::LOCK_WAITS).await == [1])
+        .await;
+    stopped.signal("-STOP");
+    sql.run("SELECT pg_advisory_unlock(1)").await;
+
+    assert!(jobs[0].cancel().await.unwrap());
+    let _other = Process::start(&store, 500);
+    reaches(&jobs[15], JobState::Succeeded).await;
 }
 
 async fn a_job_that_kills_its_worker_dies_alone(store: Store) {
@@ -166,7 +259,7 @@ async fn a_workers_clock_does_not_matter() {
     let later = queue.enqueue(logged(0, false).delay(secs(3600))).await.unwrap();
     let mut faketime = Command::new("faketime");
     faketime.args(["--exclude-monotonic", "-f", "+2d", WORKER]);
-    let tomorrow = Process::start_by(faketime, &store, 30_000);
+    let tomorrow = Process::start_by(faketime, &store, &store.url, 30_000);
 
     let retried = queue.enqueue(logged(0, true)).await.unwrap();
     reaches(&retried, JobState::Succeeded).await;

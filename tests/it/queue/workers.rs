@@ -65,20 +65,10 @@ async fn results_outlive_an_outage(store: Store) {
     let running = start(worker.lease(secs(1)));
     let handle = queue.enqueue(job([Block])).await.unwrap();
     eventually("it starts", async || log.len() == 1).await;
-    let outage = async {
-        if let Some(cluster) = &store.cluster {
-            cluster.crash();
-            log.gate.cancel();
-            sleep(secs(2)).await;
-            cluster.resume();
-        } else {
-            let mut lock = store.lock().await;
-            log.gate.cancel();
-            // Longer than SQLite's own wait for a lock.
-            sleep(secs(6)).await;
-            lock.run("COMMIT").await;
-        }
-    };
+    let outage = store.outage(async {
+        log.gate.cancel();
+        sleep(secs(2)).await;
+    });
     assert_eq!(tokio::join!(handle.wait(), outage).0.unwrap(), 1);
     assert_eq!(queue.enqueue(job([])).await.unwrap().wait().await.unwrap(), 1);
     assert_eq!(log.len(), 2);

@@ -14,7 +14,8 @@ use retro::queue::{Queue, Worker};
 #[retro::task(on = _ => constant(20ms), max_retries = 3, attempt = attempt)]
 async fn logged(#[state] log: &File, millis: u64, fails_first: bool) -> io::Result<()> {
     let id = attempt.job_id().unwrap();
-    let note = |event| (&*log).write_all(format!("{event} {id}\n").as_bytes());
+    let note =
+        |event| (&*log).write_all(format!("{event} {id} {}\n", std::process::id()).as_bytes());
     note("start")?;
     tokio::time::sleep(Duration::from_millis(millis)).await;
     if fails_first && attempt.number() == 1 {

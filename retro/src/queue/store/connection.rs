@@ -12,6 +12,18 @@ pub enum Connection<'a> {
     Postgres(&'a mut sqlx::PgConnection),
 }
 
+/// How a statement reaches the server.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
+pub(super) enum Protocol {
+    /// Prepared once, under a name.
+    Named,
+    /// Behind a pooler, a name may be another client's. This is safe only inside a transaction.
+    Unnamed,
+    /// One message with its arguments spelt out, which is safe on any connection.
+    Literal,
+}
+
 /// A sqlx transaction or connection, to SQLite or PostgreSQL.
 pub trait AsConnection {
     #[doc(hidden)]
@@ -61,16 +73,19 @@ impl<'a> From<Option<&'a str>> for Argument<'a> {
 }
 
 macro_rules! bound {
-    ($sql:expr, $arguments:expr) => {
-        $arguments.iter().fold(sqlx::query($sql), |query, argument| match *argument {
-            Argument::Integer(integer) => query.bind(integer),
-            Argument::Text(text) => query.bind(text),
-        })
+    ($sql:expr, $arguments:expr, $protocol:expr) => {
+        $arguments
+            .iter()
+            .fold(sqlx::query($sql), |query, argument| match *argument {
+                Argument::Integer(integer) => query.bind(integer),
+                Argument::Text(text) => query.bind(text),
+            })
+            .persistent($protocol == Protocol::Named)
     };
 }
 
 impl Connection<'_> {
-    pub(crate) fn statements(&self) -> &'static Statements {
+    pub(super) fn statements(&self) -> &'static Statements {
         match self {
             #[cfg(feature = "queue-sqlite")]
             Self::Sqlite(_) => &super::sqlite::STATEMENTS,
@@ -79,34 +94,44 @@ impl Connection<'_> {
         }
     }
 
-    pub(crate) async fn rows(
+    pub(super) async fn rows(
         &mut self,
         statement: Statement,
         arguments: &[Argument<'_>],
+        protocol: Protocol,
     ) -> sqlx::Result<Vec<Row>> {
         let sql = statement(self.statements());
+        #[cfg(feature = "queue-postgres")]
+        if let (Self::Postgres(connection), Protocol::Literal) = (&mut *self, protocol) {
+            let sql = sqlx::AssertSqlSafe(super::postgres::spell_out(sql, arguments));
+            let rows = sqlx::raw_sql(sql).fetch_all(&mut **connection).await?;
+            return Ok(rows.into_iter().map(Row::from).collect());
+        }
         on_either!(self, Self(connection) => {
-            let rows = bound!(sql, arguments).fetch_all(&mut **connection).await?;
+            let rows = bound!(sql, arguments, protocol).fetch_all(&mut **connection).await?;
             Ok(rows.into_iter().map(Row::from).collect())
         })
     }
 
     /// Gives the number of rows changed.
-    pub(crate) async fn execute(
+    pub(super) async fn execute(
         &mut self,
         statement: Statement,
         arguments: &[Argument<'_>],
+        protocol: Protocol,
     ) -> sqlx::Result<u64> {
         let sql = statement(self.statements());
         on_either!(self, Self(connection) => {
-            Ok(bound!(sql, arguments).execute(&mut **connection).await?.rows_affected())
+            Ok(bound!(sql, arguments, protocol).execute(&mut **connection).await?.rows_affected())
         })
     }
 
-    /// Runs several statements that take no arguments.
-    pub(super) async fn script(&mut self, sql: &'static str) -> sqlx::Result<()> {
+    /// Runs statements of retro's own that take no arguments, as one message.
+    pub(super) async fn script(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
+        let sql = sqlx::AssertSqlSafe(sql);
         on_either!(self, Self(connection) => {
-            sqlx::raw_sql(sql).execute(&mut **connection).await.map(drop)
+            let rows = sqlx::raw_sql(sql).fetch_all(&mut **connection).await?;
+            Ok(rows.into_iter().map(Row::from).collect())
         })
     }
 }

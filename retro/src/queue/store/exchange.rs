@@ -1,13 +1,10 @@
 //! A worker's main round trip: it hands in results and takes new jobs.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use serde::Serialize;
-
-use super::{Argument, Row, Session, Statement, json, millis};
-#[cfg(feature = "queue-postgres")]
-use super::{AsConnection, postgres::LARGE_BATCH};
+use super::session::{Intent, Transaction};
+use super::{Argument, Claimed, Connection, Lease, Line, Row, Settlement, Statement, json, millis};
 use crate::queue::JobId;
 
 /// What to claim.
@@ -16,129 +13,137 @@ pub struct Claim<'a> {
     pub tasks: &'a str,
     pub most: usize,
     pub lease: Duration,
-    pub isolated: bool,
-    /// Whether it may take effect although the settlements beside it fail.
-    #[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
-    pub is_independent: bool,
+    pub is_for_suspect: bool,
 }
 
 pub struct Exchanged {
+    /// In the order in which they were due.
     pub claimed: Vec<Claimed>,
-    /// The settlements that took effect, apart from successes. An error only beside an independent
-    /// claim.
-    pub settled: sqlx::Result<HashSet<Lease>>,
+    /// The settlements that took effect. Successes may be left out.
+    pub stored: HashSet<Lease>,
 }
 
-/// An element of the `renew` statement's JSON argument.
-#[derive(PartialEq, Eq, Hash, Serialize)]
-pub struct Lease {
-    pub job: i64,
-    pub held: i64,
+/// How long until a job is due, if any waits.
+pub struct NextDue {
+    pub ordinary: Option<Duration>,
+    pub suspect: Option<Duration>,
 }
 
-/// A job as one delivery got it.
-pub struct Claimed {
-    pub id: JobId,
-    pub token: i64,
-    pub task: String,
-    pub payload: String,
-    pub attempt: u64,
-    pub requeues: u64,
-    pub max_retries: Option<u64>,
-    pub counts: Option<String>,
-    pub errors: Option<String>,
-    pub started_at: i64,
-    pub claimed_at: i64,
-}
+impl Line {
+    /// Safe to repeat after any error: a settlement that was applied no longer has the token.
+    pub async fn exchange(
+        &mut self,
+        results: &[Settlement],
+        claim: &Claim<'_>,
+    ) -> sqlx::Result<Exchanged> {
+        let mut session = self.take().await?;
+        let mut transaction = session.begin(Intent::Write, self.patience).await?;
+        let (mut claimed, stored) = match transaction.connection() {
+            #[cfg(feature = "queue-postgres")]
+            Connection::Postgres(_) => transaction.exchange_at_once(results, claim).await?,
+            #[cfg(feature = "queue-sqlite")]
+            Connection::Sqlite(_) => {
+                let stored = transaction.settle(results).await?;
+                (transaction.choose_then_take(claim).await?, stored)
+            }
+        };
+        transaction.commit().await?;
+        self.keep(session);
+        claimed.sort_unstable_by_key(|job| (job.was_due_at, job.token, job.id));
+        Ok(Exchanged {
+            claimed,
+            stored: stored.iter().map(Lease::read).collect::<sqlx::Result<_>>()?,
+        })
+    }
 
-impl Claimed {
-    fn read(row: &Row) -> sqlx::Result<Self> {
-        Ok(Self {
-            id: row.id()?,
-            token: row.integer(1)?,
-            task: row.text(2)?.to_owned(),
-            payload: row.text(3)?.to_owned(),
-            attempt: row.count(4)?,
-            requeues: row.count(5)?,
-            max_retries: row.optional_integer(6)?.map(i64::unsigned_abs),
-            counts: row.optional_text(7)?.map(str::to_owned),
-            errors: row.optional_text(8)?.map(str::to_owned),
-            started_at: row.integer(9)?,
-            claimed_at: row.integer(10)?,
+    /// Reads what was too large to come with the claim, of the jobs that are still the worker's.
+    pub async fn fetch_bodies(&mut self, jobs: &mut [Claimed]) -> sqlx::Result<()> {
+        let mut lacking: HashMap<JobId, &mut Claimed> =
+            jobs.iter_mut().filter(|job| job.lacks_body).map(|job| (job.id, job)).collect();
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        let ids = json(&lacking.keys().collect::<Vec<_>>())?;
+        for row in self.read(|sql| &sql.bodies, &[ids.as_str().into()]).await? {
+            let lease = Lease::read(&row)?;
+            if let Some(job) = lacking.get_mut(&row.id()?).filter(|job| job.lease() == lease) {
+                job.payload = row.text(2)?.to_owned();
+                job.errors = row.optional_text(3)?.map(str::to_owned);
+                job.lacks_body = false;
+            }
+        }
+        Ok(())
+    }
+
+    /// It takes no lock.
+    pub async fn next_due(&mut self, tasks: &str) -> sqlx::Result<NextDue> {
+        let rows = self.read(|sql| &sql.next_due, &[tasks.into()]).await?;
+        let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
+        let until = |millis: i64| Duration::from_millis(millis.try_into().unwrap_or(0));
+        Ok(NextDue {
+            ordinary: row.optional_integer(0)?.map(until),
+            suspect: row.optional_integer(1)?.map(until),
         })
     }
 }
 
-/// How a delivery ended: an element of the `settle` statement's JSON argument.
-#[derive(Default, Serialize)]
-pub struct Settlement {
-    pub job: i64,
-    /// The delivery's token.
-    pub held: i64,
-    pub state: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub delay: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub requeues: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub counts: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub errors: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<&'static str>,
+impl Claim<'_> {
+    /// `reply_bytes` is how much of the jobs' bodies may come back with it.
+    fn arguments(&self, reply_bytes: usize) -> [Argument<'_>; 5] {
+        let number = |number: usize| i64::try_from(number).unwrap_or(i64::MAX).into();
+        [
+            self.tasks.into(),
+            number(self.most),
+            millis(self.lease).into(),
+            i64::from(self.is_for_suspect).into(),
+            number(reply_bytes / self.most.max(1)),
+        ]
+    }
 }
 
-impl Session {
-    /// Safe to repeat after any error: a settlement that was applied no longer has the token.
-    pub async fn exchange(
-        &mut self,
-        settlements: &[Settlement],
-        claim: &Claim<'_>,
-    ) -> sqlx::Result<Exchanged> {
-        let batch = json(settlements)?;
-        let arguments: [Argument<'_>; 5] = [
-            claim.tasks.into(),
-            i64::try_from(claim.most).unwrap_or(i64::MAX).into(),
-            millis(claim.lease).into(),
-            i64::from(claim.isolated).into(),
-            batch.as_str().into(),
-        ];
-        let (claim_arguments, settle_arguments) = arguments.split_at(4);
-        let has_failures = settlements.iter().any(|settlement| settlement.output.is_none());
-        let settle: Statement =
-            if has_failures { |sql| &sql.settle_and_list } else { |sql| &sql.settle };
-        let (rows, settled) = match self {
-            #[cfg(feature = "queue-postgres")]
-            Self::Dedicated { main, spare: Some(spare) }
-                if claim.is_independent && settlements.len().min(claim.most) >= LARGE_BATCH =>
-            {
-                let (mut main, mut spare) = (main.as_connection(), spare.as_connection());
-                let (rows, settled) = tokio::join!(
-                    main.rows(|sql| &sql.claim, claim_arguments),
-                    spare.rows(settle, settle_arguments),
-                );
-                (rows?, settled)
-            }
-            // With no open transaction, a worker that is paused holds no locks.
-            #[cfg(feature = "queue-postgres")]
-            Self::Dedicated { .. } => {
-                let rows = self.connection().rows(|sql| &sql.settle_and_claim, &arguments).await?;
-                let (claimed, settled) = rows.into_iter().partition(|row| row.text(2).is_ok());
-                (claimed, Ok(settled))
-            }
-            _ => {
-                let mut transaction = self.begin().await?;
-                let settled = transaction.connection().rows(settle, settle_arguments).await?;
-                let rows = transaction.connection().rows(|sql| &sql.claim, claim_arguments).await?;
-                transaction.commit().await?;
-                (rows, Ok(settled))
-            }
+impl Transaction<'_> {
+    async fn settle(&mut self, results: &[Settlement]) -> sqlx::Result<Vec<Row>> {
+        let settle: Statement = match results.iter().all(|result| result.output.is_some()) {
+            _ if results.is_empty() => return Ok(Vec::new()),
+            true => |sql| &sql.settle,
+            false => |sql| &sql.settle_and_list,
         };
-        let claimed = rows.iter().map(Claimed::read).collect::<sqlx::Result<_>>()?;
-        let lease = |row: &Row| Ok(Lease { job: row.integer(0)?, held: row.integer(1)? });
-        let settled = settled.and_then(|rows: Vec<Row>| rows.iter().map(lease).collect());
-        Ok(Exchanged { claimed, settled })
+        self.rows(settle, &[json(results)?.as_str().into()]).await
+    }
+
+    /// One statement, so that a worker which is paused holds no lock. For the same reason its reply
+    /// fits a socket's buffers: the server commits only once that has been sent.
+    #[cfg(feature = "queue-postgres")]
+    async fn exchange_at_once(
+        &mut self,
+        results: &[Settlement],
+        claim: &Claim<'_>,
+    ) -> sqlx::Result<(Vec<Claimed>, Vec<Row>)> {
+        if claim.most == 0 {
+            return Ok((Vec::new(), self.settle(results).await?));
+        }
+        let results = json(results)?;
+        let arguments = [&claim.arguments(64 << 10)[..], &[results.as_str().into()]].concat();
+        let rows = self.rows(|sql| &sql.settle_and_claim, &arguments).await?;
+        let (claimed, stored): (Vec<Row>, _) =
+            rows.into_iter().partition(|row| row.text(2).is_ok());
+        Ok((claimed.iter().map(Claimed::read).collect::<sqlx::Result<_>>()?, stored))
+    }
+
+    /// SQLite's `RETURNING` cannot give a row's old values.
+    #[cfg(feature = "queue-sqlite")]
+    async fn choose_then_take(&mut self, claim: &Claim<'_>) -> sqlx::Result<Vec<Claimed>> {
+        if claim.most == 0 {
+            return Ok(Vec::new());
+        }
+        let rows = self.rows(|sql| &sql.choose, &claim.arguments(4 << 20)).await?;
+        let jobs = rows.iter().map(Claimed::read).collect::<sqlx::Result<Vec<_>>>()?;
+        if let Some(first) = jobs.first() {
+            let ids = json(&jobs.iter().map(|job| job.id).collect::<Vec<_>>())?;
+            let arguments =
+                [ids.as_str().into(), first.claimed_at.into(), millis(claim.lease).into()];
+            self.execute(|sql| &sql.take, &arguments).await?;
+        }
+        Ok(jobs)
     }
 }

@@ -1,6 +1,8 @@
 //! The two databases behind one interface.
 //!
-//! `statements` holds the SQL that they share, and `sqlite` and `postgres` what differs.
+//! Its methods are typed: no SQL and no column number leaves this folder. `statements` holds the SQL
+//! that the databases share, and `sqlite` and `postgres` what differs. A program's calls go through
+//! `operation`, and a worker's through a `Line`.
 
 /// Runs the same code on whichever database an enum holds.
 macro_rules! on_either {
@@ -15,7 +17,14 @@ macro_rules! on_either {
 }
 
 mod connection;
+mod dead;
+mod delivery;
 mod exchange;
+pub(super) mod failure;
+mod insert;
+mod jobs;
+mod line;
+mod operation;
 #[cfg(feature = "queue-postgres")]
 mod postgres;
 mod schema;
@@ -23,18 +32,30 @@ mod session;
 #[cfg(feature = "queue-sqlite")]
 mod sqlite;
 mod statements;
+mod upkeep;
+mod wake;
 
+use std::fmt::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::watch;
 
-pub(super) use connection::{Argument, AsConnection, Connection, Row};
-pub(super) use exchange::{Claim, Claimed, Exchanged, Lease, Settlement};
-pub(super) use session::Session;
+use connection::{Argument, Row};
+pub(super) use connection::{AsConnection, Connection};
+pub(super) use delivery::{Claimed, Lease, Settlement};
+pub(super) use exchange::{Claim, Exchanged, NextDue};
+use failure::{uncommitted, within};
+pub(super) use insert::NewJob;
+pub(super) use line::{Line, Role};
+use session::Session;
 use statements::Statement;
+pub(super) use upkeep::PruneCursor;
 
 use super::Error;
+
+/// Far longer than any healthy statement, yet a caller hears of a dead connection in good time.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -47,7 +68,22 @@ pub struct Store {
     pool: Pool,
     /// The pool is the caller's, so its settings are not ours and it is not ours to close.
     is_lent: bool,
-    wake: watch::Sender<()>,
+    pub(super) server: Server,
+    pub(super) timeout: Duration,
+    wake: Arc<wake::Wake>,
+}
+
+/// What opening the queue found out.
+#[derive(Clone, Copy, Default)]
+#[cfg_attr(not(all(feature = "queue-sqlite", feature = "queue-postgres")), allow(dead_code))]
+pub(super) struct Server {
+    /// A session may be another client's from one transaction to the next.
+    pub is_pooled: bool,
+    pub is_too_old: bool,
+    /// Its encoding lacks some characters.
+    pub wants_ascii: bool,
+    /// A SQLite database that no second connection can reach.
+    pub is_private: bool,
 }
 
 #[derive(Clone)]
@@ -72,7 +108,13 @@ impl<P: IntoStore + Clone> IntoStore for &P {
 
 impl Store {
     fn new(pool: Pool, is_lent: bool) -> Self {
-        Self { pool, is_lent, wake: watch::Sender::new(()) }
+        Self {
+            pool,
+            is_lent,
+            server: Server::default(),
+            timeout: DEFAULT_TIMEOUT,
+            wake: Arc::default(),
+        }
     }
 
     pub(super) async fn open(url: &str, access: Access) -> Result<Self, Error> {
@@ -97,49 +139,93 @@ impl Store {
         }
     }
 
-    pub(super) async fn acquire(&self) -> sqlx::Result<Session> {
-        match &self.pool {
-            #[cfg(feature = "queue-sqlite")]
-            Pool::Sqlite(pool) => sqlite::acquire(pool, self.is_lent).await,
+    /// Learns what the database is, and brings its tables up to date.
+    pub(super) async fn prepare(mut self, access: Access) -> Result<Self, Error> {
+        let prepared = async {
             #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(pool) => pool.acquire().await.map(Session::Postgres),
+            #[allow(irrefutable_let_patterns)]
+            if let Pool::Postgres(pool) = self.pool.clone() {
+                within(self.timeout, postgres::survey(&pool, &mut self)).await?;
+            }
+            self.migrate(access).await
+        };
+        match prepared.await {
+            Ok(is_private) => Ok(Self { server: Server { is_private, ..self.server }, ..self }),
+            Err(error) => {
+                self.close().await;
+                Err(error)
+            }
         }
     }
 
-    /// A session for a worker's statements, which it may keep if [`Session::is_dedicated`].
-    #[cfg_attr(not(feature = "queue-postgres"), expect(unused_variables))]
-    pub(super) async fn acquire_for_worker(&self, slots: usize) -> sqlx::Result<Session> {
+    async fn acquire(&self, patience: Duration) -> sqlx::Result<Session> {
+        let session = within(patience, async {
+            match &self.pool {
+                #[cfg(feature = "queue-sqlite")]
+                Pool::Sqlite(pool) => {
+                    sqlite::Link::from_pool(pool, self.is_lent).await.map(Session::Sqlite)
+                }
+                #[cfg(feature = "queue-postgres")]
+                Pool::Postgres(pool) => postgres::Link::from_pool(pool, self.server.is_pooled)
+                    .await
+                    .map(Session::Postgres),
+            }
+        });
+        session.await.map_err(uncommitted)
+    }
+
+    #[cfg_attr(not(feature = "queue-sqlite"), expect(unused_variables))]
+    async fn dedicate(&self, role: Role) -> sqlx::Result<Session> {
+        if on_either!(&self.pool, Pool(pool) => pool.is_closed()) {
+            return Err(sqlx::Error::PoolClosed);
+        }
         match &self.pool {
             #[cfg(feature = "queue-sqlite")]
-            Pool::Sqlite(_) => self.acquire().await,
+            Pool::Sqlite(pool) if role == Role::Isolated && !self.server.is_private => {
+                sqlite::Link::dedicated(pool).await.map(Session::Sqlite)
+            }
+            #[cfg(feature = "queue-sqlite")]
+            Pool::Sqlite(_) => self.acquire(self.timeout).await,
             #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(pool) => postgres::dedicate(pool, slots).await,
+            Pool::Postgres(pool) => {
+                postgres::Link::dedicated(pool, self.server.is_pooled).await.map(Session::Postgres)
+            }
         }
     }
 
-    pub(super) async fn rows(
-        &self,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
-        self.acquire().await?.connection().rows(statement, arguments).await
-    }
-
-    pub(super) async fn execute(
-        &self,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<u64> {
-        self.acquire().await?.connection().execute(statement, arguments).await
+    fn close_idle_connections(&self) {
+        match &self.pool {
+            // An in-memory queue lives in its connection.
+            #[cfg(feature = "queue-sqlite")]
+            Pool::Sqlite(_) => {}
+            #[cfg(feature = "queue-postgres")]
+            Pool::Postgres(pool) => {
+                let idle = std::iter::from_fn(|| pool.try_acquire()).take(pool.num_idle());
+                idle.for_each(|connection| drop(connection.detach()));
+            }
+        }
     }
 
     pub(super) fn serves(&self, connection: &Connection<'_>) -> bool {
         std::ptr::eq(self.dialect(), connection.statements().dialect)
     }
 
-    /// How often an idle worker looks for jobs that woke nobody.
-    pub(super) fn poll_interval(&self) -> Duration {
-        self.dialect().poll_interval
+    /// Whether two statements that write can run at once.
+    pub(super) fn has_row_locks(&self) -> bool {
+        !self.dialect().skip_locked.is_empty()
+    }
+
+    /// Escapes what the database's encoding may lack. In JSON that changes no value.
+    pub(super) fn fit_encoding(&self, json: &mut String) {
+        if self.server.wants_ascii && !json.is_ascii() {
+            *json = json.encode_utf16().fold(String::new(), |mut ascii, unit| {
+                match u8::try_from(unit).ok().filter(u8::is_ascii) {
+                    Some(byte) => ascii.push(byte.into()),
+                    None => _ = write!(ascii, "\\u{unit:04x}"),
+                }
+                ascii
+            });
+        }
     }
 
     fn dialect(&self) -> &'static statements::Dialect {
@@ -150,24 +236,6 @@ impl Store {
             Pool::Postgres(_) => &postgres::DIALECT,
         }
     }
-
-    pub(super) fn wake_workers(&self) {
-        self.wake.send_replace(());
-    }
-
-    pub(super) fn wake_signal(&self) -> watch::Receiver<()> {
-        self.wake.subscribe()
-    }
-
-    /// Turns other processes' enqueues into the wake signal, where the database can tell of them.
-    pub(super) async fn relay_notifications(self) {
-        match &self.pool {
-            #[cfg(feature = "queue-sqlite")]
-            Pool::Sqlite(_) => {}
-            #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(pool) => drop(postgres::listen(pool, &self).await),
-        }
-    }
 }
 
 /// A pool's own `Debug` is left out, as its options may hold a password.
@@ -175,16 +243,6 @@ impl std::fmt::Debug for Store {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.dialect().name)
     }
-}
-
-/// An element of the `insert` statement's JSON argument.
-#[derive(Serialize)]
-pub(super) struct NewJob {
-    pub task: String,
-    pub payload: String,
-    pub delay: i64,
-    pub max_retries: Option<i64>,
-    pub unique_key: Option<String>,
 }
 
 pub(super) fn json(value: &(impl Serialize + ?Sized)) -> sqlx::Result<String> {

@@ -1,48 +1,52 @@
 //! Creating the tables, and bringing an older queue up to date.
 
-use super::{Access, Connection, Store};
+use std::time::Duration;
+
+use super::failure::is_contention;
+use super::session::{Intent, Session, Transaction};
+use super::{Access, Store};
 use crate::queue::Error;
 
 impl Store {
+    /// Says whether the database is private to its pool.
     // Processes that start together find a SQLite file locked, and it does not always wait.
     #[crate::retro(
-        on = Error::Database(e) if is_busy(e) => exponential(2, 5ms).cap(200ms).full_jitter(),
+        on = Error::Database(e) if is_contention(e) => exponential(2, 5ms).cap(200ms).full_jitter(),
         max_duration = 30s,
     )]
-    pub(in crate::queue) async fn migrate(&self, access: Access) -> Result<(), Error> {
-        let mut session = self.acquire().await?;
+    pub(super) async fn migrate(&self, access: Access) -> Result<bool, Error> {
+        let mut session = self.acquire(self.timeout).await?;
         let dialect = self.dialect();
         // Read first, so that a queue which is refused is not even locked.
-        let found = version(&mut session.connection()).await?;
+        let mut reading = session.begin(Intent::Read, self.timeout).await?;
+        let found = version(&mut reading).await?;
+        reading.commit().await?;
         if found == 0 && access == Access::Existing {
             return Err(Error::NotAQueue("it has no `retro_schema` table".into()));
         }
-        if let Some(set_up) = dialect.set_up.filter(|_| access == Access::Create && !self.is_lent) {
-            session.connection().script(set_up).await?;
+        let is_private = match &mut session {
+            #[cfg(feature = "queue-sqlite")]
+            Session::Sqlite(link) => link.set_up(access == Access::Create && !self.is_lent).await?,
+            #[cfg(feature = "queue-postgres")]
+            Session::Postgres(_) => false,
+        };
+        if found < dialect.migrations.len() {
+            let mut transaction = session.begin(Intent::Write, Duration::MAX).await?;
+            if let Some(lock) = dialect.migration_lock {
+                transaction.script(lock).await?;
+            }
+            for migration in &dialect.migrations[version(&mut transaction).await?..] {
+                transaction.script(migration).await?;
+            }
+            transaction.commit().await?;
         }
-        if found == dialect.migrations.len() {
-            return Ok(());
-        }
-
-        let mut transaction = session.begin().await?;
-        let mut connection = transaction.connection();
-        if let Some(lock) = dialect.migration_lock {
-            connection.script(lock).await?;
-        }
-        for migration in &dialect.migrations[version(&mut connection).await?..] {
-            connection.script(migration).await?;
-        }
-        Ok(transaction.commit().await?)
+        Ok(is_private)
     }
 }
 
-fn is_busy(error: &sqlx::Error) -> bool {
-    error.as_database_error().is_some() && crate::sqlx::is_safe_to_retry(error)
-}
-
 /// The number of migrations that have been applied.
-async fn version(connection: &mut Connection<'_>) -> Result<usize, Error> {
-    let tables = connection.rows(|sql| sql.dialect.tables, &[]).await?;
+async fn version(transaction: &mut Transaction<'_>) -> Result<usize, Error> {
+    let tables = transaction.rows(|sql| sql.dialect.tables, &[]).await?;
     let has = |table| tables.iter().any(|row| row.text(0).is_ok_and(|name| name == table));
     match (has("retro_schema"), has("retro_jobs")) {
         (false, false) => return Ok(0),
@@ -51,8 +55,8 @@ async fn version(connection: &mut Connection<'_>) -> Result<usize, Error> {
             return Err(Error::NotAQueue("its `retro_jobs` table is not retro's".into()));
         }
     }
-    let rows = connection.rows(|_| "SELECT version FROM retro_schema", &[]).await?;
-    let supported = connection.statements().dialect.migrations.len() as i64;
+    let rows = transaction.rows(|_| "SELECT version FROM retro_schema", &[]).await?;
+    let supported = transaction.connection().statements().dialect.migrations.len() as i64;
     match rows.first().map(|row| row.integer(0)) {
         Some(Ok(found)) if found > supported => Err(Error::NewerSchema { found, supported }),
         Some(Ok(found @ 1..)) if has("retro_jobs") => Ok(found as usize),

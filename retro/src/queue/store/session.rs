@@ -1,74 +1,148 @@
-//! A connection that the queue holds, and a transaction on it.
+//! A connection that the queue holds, and a transaction on it. Nothing here waits for ever.
 
-use sqlx::Connection as _;
+use std::time::Duration;
 
-use super::{AsConnection, Connection};
+use super::connection::{Argument, AsConnection, Connection, Protocol, Row};
+use super::failure::{uncommitted, within};
+#[cfg(feature = "queue-postgres")]
+use super::postgres::Link;
+use super::statements::Statement;
 
-pub enum Session {
+pub(super) enum Session {
     #[cfg(feature = "queue-sqlite")]
-    Sqlite(sqlx::pool::PoolConnection<sqlx::Sqlite>),
+    Sqlite(super::sqlite::Link),
     #[cfg(feature = "queue-postgres")]
-    Postgres(sqlx::pool::PoolConnection<sqlx::Postgres>),
-    /// A worker's own, outside the pool. One with many slots has a spare.
-    #[cfg(feature = "queue-postgres")]
-    Dedicated { main: sqlx::PgConnection, spare: Option<sqlx::PgConnection> },
+    Postgres(Link),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Intent {
+    Read,
+    Write,
 }
 
 impl Session {
-    pub fn connection(&mut self) -> Connection<'_> {
-        match self {
-            #[cfg(feature = "queue-sqlite")]
-            Self::Sqlite(connection) => connection.as_connection(),
-            #[cfg(feature = "queue-postgres")]
-            Self::Postgres(connection) => connection.as_connection(),
-            #[cfg(feature = "queue-postgres")]
-            Self::Dedicated { main, spare } => {
-                // They take turns, so that neither idles until a firewall forgets it.
-                if let Some(spare) = spare {
-                    std::mem::swap(main, spare);
+    #[cfg_attr(not(feature = "queue-sqlite"), expect(unused_variables))]
+    pub async fn begin(
+        &mut self,
+        intent: Intent,
+        patience: Duration,
+    ) -> sqlx::Result<Transaction<'_>> {
+        let begun = within(patience, async move {
+            Ok(match self {
+                #[cfg(feature = "queue-sqlite")]
+                Self::Sqlite(link) => {
+                    let connection = link.connection();
+                    let scope = match intent {
+                        Intent::Read => Scope::None(connection.as_connection()),
+                        // A deferred one would fail at once, not wait, when it came to write.
+                        Intent::Write => Scope::Sqlite(
+                            sqlx::Connection::begin_with(connection, "BEGIN IMMEDIATE").await?,
+                        ),
+                    };
+                    (scope, Protocol::Named)
                 }
-                main.as_connection()
-            }
-        }
+                #[cfg(feature = "queue-postgres")]
+                Self::Postgres(link) => {
+                    let protocol = link.protocol();
+                    match link.begin(patience).await? {
+                        true => (Scope::Postgres(link), protocol),
+                        false => (Scope::None(link.connection().as_connection()), protocol),
+                    }
+                }
+            })
+        });
+        let (scope, protocol) = begun.await.map_err(uncommitted)?;
+        Ok(Transaction { scope, protocol, patience })
     }
 
+    /// Whether it is outside any pool, so that its holder may keep it.
     pub fn is_dedicated(&self) -> bool {
-        #[cfg(feature = "queue-postgres")]
-        return matches!(self, Self::Dedicated { .. });
-        #[cfg(not(feature = "queue-postgres"))]
-        return false;
+        on_either!(self, Self(link) => link.is_dedicated())
     }
 
-    /// Begins a transaction that will write.
-    pub async fn begin(&mut self) -> sqlx::Result<Transaction<'_>> {
-        Ok(match self.connection() {
-            // A deferred one would fail at once, not wait, when it came to take the write lock.
-            #[cfg(feature = "queue-sqlite")]
-            Connection::Sqlite(connection) => {
-                Transaction::Sqlite(connection.begin_with("BEGIN IMMEDIATE").await?)
-            }
-            // Whatever the server's default, a statement must see what a lock's last holder wrote.
-            #[cfg(feature = "queue-postgres")]
-            Connection::Postgres(connection) => Transaction::Postgres(
-                connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await?,
-            ),
-        })
+    pub async fn close(self) {
+        on_either!(self, Self(link) => link.close().await);
     }
 }
 
-pub enum Transaction<'a> {
+/// Dropping it rolls back.
+pub(super) struct Transaction<'a> {
+    scope: Scope<'a>,
+    protocol: Protocol,
+    /// For each statement.
+    patience: Duration,
+}
+
+enum Scope<'a> {
+    /// Each statement stands alone, or in a transaction that is not the queue's.
+    None(Connection<'a>),
     #[cfg(feature = "queue-sqlite")]
     Sqlite(sqlx::SqliteTransaction<'a>),
     #[cfg(feature = "queue-postgres")]
-    Postgres(sqlx::PgTransaction<'a>),
+    Postgres(&'a mut Link),
 }
 
-impl Transaction<'_> {
-    pub fn connection(&mut self) -> Connection<'_> {
-        on_either!(self, Self(transaction) => transaction.as_connection())
+impl<'a> Transaction<'a> {
+    /// The caller's own, which may go through a pooler although the queue does not.
+    pub fn lent(connection: Connection<'a>) -> Self {
+        let protocol = match connection {
+            #[cfg(feature = "queue-sqlite")]
+            Connection::Sqlite(_) => Protocol::Named,
+            #[cfg(feature = "queue-postgres")]
+            Connection::Postgres(_) => Protocol::Literal,
+        };
+        Self { scope: Scope::None(connection), protocol, patience: Duration::MAX }
+    }
+
+    pub async fn rows(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        let (patience, protocol) = (self.patience, self.protocol);
+        let rows = within(patience, self.connection().rows(statement, arguments, protocol)).await;
+        self.marked(rows)
+    }
+
+    /// Gives the number of rows changed.
+    pub async fn execute(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<u64> {
+        let (patience, protocol) = (self.patience, self.protocol);
+        let changed =
+            within(patience, self.connection().execute(statement, arguments, protocol)).await;
+        self.marked(changed)
+    }
+
+    pub async fn script(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
+        let rows = within(self.patience, self.connection().script(sql)).await;
+        self.marked(rows)
     }
 
     pub async fn commit(self) -> sqlx::Result<()> {
-        on_either!(self, Self(transaction) => transaction.commit().await)
+        match self.scope {
+            Scope::None(_) => Ok(()),
+            #[cfg(feature = "queue-sqlite")]
+            Scope::Sqlite(transaction) => within(self.patience, transaction.commit()).await,
+            #[cfg(feature = "queue-postgres")]
+            Scope::Postgres(link) => within(self.patience, link.commit()).await,
+        }
+    }
+
+    pub fn connection(&mut self) -> Connection<'_> {
+        match &mut self.scope {
+            Scope::None(lent) => on_either!(lent, Connection(it) => it.as_connection()),
+            #[cfg(feature = "queue-sqlite")]
+            Scope::Sqlite(transaction) => transaction.as_connection(),
+            #[cfg(feature = "queue-postgres")]
+            Scope::Postgres(link) => link.connection().as_connection(),
+        }
+    }
+
+    fn marked<T>(&self, result: sqlx::Result<T>) -> sqlx::Result<T> {
+        if matches!(self.scope, Scope::None(_)) { result } else { result.map_err(uncommitted) }
     }
 }

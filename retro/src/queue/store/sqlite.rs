@@ -3,13 +3,18 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use sqlx::pool::PoolConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
-use sqlx::{SqliteConnection, SqlitePool};
+use sqlx::{Connection as _, Sqlite, SqliteConnection, SqlitePool};
 
 use super::statements::{Dialect, Statements};
-use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Session, Store};
+use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Store};
 use crate::queue::Error;
 use crate::sqlx::{Code, code};
+
+/// SQLite sleeps ever longer for a lock, and meanwhile its connection serves nobody. retro tries
+/// again itself, for as long as the queue's timeout.
+const BUSY_TIMEOUT: Duration = Duration::from_millis(200);
 
 const TASKS: &str = "json_each($1) AS tasks";
 
@@ -18,13 +23,12 @@ pub static DIALECT: Dialect = Dialect {
     migrations: &[include_str!("migrations/1.sqlite.sql")],
     // `BEGIN IMMEDIATE` is the lock.
     migration_lock: None,
-    set_up: Some("PRAGMA journal_mode = WAL"),
+    key_lock: None,
     tables: "SELECT name FROM sqlite_master WHERE name IN ('retro_schema', 'retro_jobs')",
-    // Nothing tells of another process's enqueue, and looking is one cheap read.
-    poll_interval: Duration::from_millis(100),
+    poll_interval: super::wake::UNANNOUNCED_POLL,
     now: "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
     skip_locked: "",
-    notify: "",
+    ids: "SELECT value FROM json_each($1)",
     tasks: TASKS,
     unpack: |argument, fields| {
         let fields: String =
@@ -53,36 +57,91 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
     if options.get_filename().as_os_str().is_empty() {
         return Err(Error::BadUrl("it names no file; write `sqlite://jobs.db`".into()));
     }
-    let options =
-        options.create_if_missing(access == Access::Create).synchronous(SqliteSynchronous::Full);
+    let options = options
+        .create_if_missing(access == Access::Create)
+        .synchronous(SqliteSynchronous::Full)
+        .busy_timeout(BUSY_TIMEOUT);
     // There is one writer at a time anyway, and waiting for the pool is fairer and quicker than
     // SQLite's sleeping. The connection is never retired, as an in-memory queue lives in it.
     let pool = SqlitePoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);
     let store =
         Store::new(Pool::Sqlite(pool.test_before_acquire(false).connect_lazy_with(options)), false);
-    match store.migrate(access).await {
-        Ok(()) => Ok(store),
-        Err(error) => {
-            store.close().await;
-            Err(match error {
-                Error::Database(source)
-                    if matches!(code(&source), Some(Code::Sqlite(NOT_A_DATABASE))) =>
-                {
-                    Error::NotAQueue(format!("{path} is not a SQLite database"))
-                }
-                Error::Database(source) => Error::Open { location: path, source },
-                error => error,
-            })
+    store.prepare(access).await.map_err(|error| match error {
+        Error::Database(source) if matches!(code(&source), Some(Code::Sqlite(NOT_A_DATABASE))) => {
+            Error::NotAQueue(format!("{path} is not a SQLite database"))
         }
-    }
+        Error::Database(source) => Error::Open { location: path, source },
+        error => error,
+    })
 }
 
-pub async fn acquire(pool: &SqlitePool, is_lent: bool) -> sqlx::Result<Session> {
-    let mut session = Session::Sqlite(pool.acquire().await?);
-    if is_lent {
-        session.connection().script("PRAGMA synchronous = FULL").await?;
+pub enum Link {
+    Pool(PoolConnection<Sqlite>),
+    Worker(SqliteConnection),
+}
+
+impl Link {
+    pub async fn from_pool(pool: &SqlitePool, is_lent: bool) -> sqlx::Result<Self> {
+        let mut link = Self::Pool(pool.acquire().await?);
+        if is_lent {
+            link.make_durable().await?;
+        }
+        Ok(link)
     }
-    Ok(session)
+
+    /// With the pool's options and hooks, but not one of its connections.
+    pub async fn dedicated(pool: &SqlitePool) -> sqlx::Result<Self> {
+        let options = (*pool.connect_options()).clone().create_if_missing(false);
+        let sibling =
+            pool.options().clone().min_connections(0).idle_timeout(None).max_lifetime(None);
+        let sibling = sibling.connect_lazy_with(options.busy_timeout(BUSY_TIMEOUT));
+        let mut link = Self::Worker(sibling.acquire().await?.detach());
+        link.make_durable().await?;
+        Ok(link)
+    }
+
+    /// Raises `synchronous` to `FULL`, and leaves `EXTRA`.
+    async fn make_durable(&mut self) -> sqlx::Result<()> {
+        const FULL: i64 = 2;
+        let mut connection = self.connection().as_connection();
+        let level = connection.script("PRAGMA synchronous").await?;
+        if level.first().map(|row| row.integer(0)).transpose()? < Some(FULL) {
+            connection.script("PRAGMA synchronous = FULL").await?;
+        }
+        Ok(())
+    }
+
+    /// Switches a queue's own file to WAL, if asked. Says whether no other connection can reach it.
+    pub async fn set_up(&mut self, wants_wal: bool) -> sqlx::Result<bool> {
+        const IS_PRIVATE: &str = "SELECT file = '' OR locking_mode = 'exclusive'
+            FROM pragma_database_list, pragma_locking_mode WHERE name = 'main'";
+        let mut connection = self.connection().as_connection();
+        if wants_wal {
+            connection.script("PRAGMA journal_mode = WAL").await?;
+        }
+        Ok(connection
+            .script(IS_PRIVATE)
+            .await?
+            .first()
+            .is_some_and(|row| row.integer(0).is_ok_and(|it| it == 1)))
+    }
+
+    pub fn connection(&mut self) -> &mut SqliteConnection {
+        match self {
+            Self::Pool(connection) => connection,
+            Self::Worker(connection) => connection,
+        }
+    }
+
+    pub fn is_dedicated(&self) -> bool {
+        matches!(self, Self::Worker(_))
+    }
+
+    pub async fn close(self) {
+        if let Self::Worker(connection) = self {
+            let _ = connection.close().await;
+        }
+    }
 }
 
 impl IntoStore for SqlitePool {

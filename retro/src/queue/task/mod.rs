@@ -3,6 +3,7 @@
 mod attempt;
 mod convert;
 mod counts;
+mod hold;
 mod outcome;
 mod payload;
 mod run;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Once};
 
 pub use attempt::current_attempt;
 pub use convert::Convert;
+pub(super) use hold::Hold;
 pub use outcome::Outcome;
 pub use payload::Payload;
 pub use run::{Delivery, TaskLimits, Verdict, text};

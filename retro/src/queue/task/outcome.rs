@@ -85,12 +85,7 @@ impl Outcome {
 
     /// `took` is the time since `job` was claimed.
     pub(crate) fn settle(self, job: &Claimed, took: Duration) -> Settlement {
-        let ending = |state: JobState| Settlement {
-            job: job.id.into(),
-            held: job.token,
-            state: state.name(),
-            ..Settlement::default()
-        };
+        let ending = |state| Settlement::new(job.lease(), state);
         let failing = |state, Chain(chain)| {
             let mut errors = StoredError::list(job.errors.as_deref());
             errors.push(StoredError {

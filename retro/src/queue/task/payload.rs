@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::Outcome;
-use crate::queue::{DeadReason, Job};
+use crate::queue::{DeadReason, Job, faithful};
 
 /// The members written so far, or why one could not be.
 pub struct Payload(Result<String, String>);
@@ -16,10 +16,12 @@ impl Payload {
     pub const NEW: Self = Self(Ok(String::new()));
 
     /// `name` is an identifier, so it needs no escaping.
-    pub fn field<T: Serialize>(self, name: &str, value: &T) -> Self {
+    pub fn field<T: Serialize + DeserializeOwned>(self, name: &str, value: &T) -> Self {
         Self(self.0.and_then(|members| {
-            let json = serde_json::to_string(value)
+            let json = faithful::to_json(value)
                 .map_err(|error| format!("`{name}` does not encode: {error}"))?;
+            serde_json::from_str::<T>(&json)
+                .map_err(|error| format!("`{name}` could not be read back: {error}"))?;
             let comma = if members.is_empty() { "" } else { "," };
             Ok(members + comma + "\"" + name + "\":" + &json)
         }))

@@ -9,17 +9,17 @@ use serde::Serialize;
 
 use super::attempt::ATTEMPT;
 use super::counts::StoredCounts;
+use super::hold::Hold;
 use super::outcome::{Chain, Outcome};
 use super::payload::Fields;
 use crate::attempt::JobRun;
 use crate::caller::rules::Matched;
 use crate::caller::steps::{Entries, Terms};
 use crate::chain::{Links, Text};
-use crate::queue::store::Claimed;
-use crate::queue::{DeadReason, events};
+use crate::queue::{DeadReason, events, faithful};
 use crate::time::timer;
 use crate::time::{Stopwatch, Timeline};
-use crate::{Attempt, Caller, CancellationToken, TimedOut};
+use crate::{Attempt, Caller, TimedOut};
 
 /// Nobody waits on a job, so it can honour a much longer hint than a call.
 const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
@@ -28,8 +28,7 @@ const FREE_REQUEUES: u64 = 10;
 const REQUEUE_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Delivery {
-    pub(crate) job: Arc<Claimed>,
-    pub(crate) abandon: CancellationToken,
+    pub(crate) hold: Arc<Hold>,
     pub(crate) max_output: usize,
     /// The handler's one warning of a backoff with no limit.
     pub(crate) warned: Arc<Once>,
@@ -55,12 +54,13 @@ pub fn text<E: Display>(error: Option<&E>) -> &dyn Display {
 
 impl Delivery {
     pub fn fields(&self) -> Result<Fields<'_>, Outcome> {
-        Fields::parse(&self.job.payload)
+        Fields::parse(&self.hold.job.payload)
     }
 
     pub fn start(&self, limits: TaskLimits) -> Started<'_> {
-        let earlier = self.job.claimed_at.saturating_sub(self.job.started_at);
+        let earlier = self.hold.job.claimed_at.saturating_sub(self.hold.job.started_at);
         let earlier = Duration::from_millis(earlier.try_into().unwrap_or(0));
+        self.hold.renew_for(limits.timeout);
         Started { delivery: self, limits, earlier, stopwatch: Stopwatch::start(Timeline::Async) }
     }
 }
@@ -75,7 +75,7 @@ pub struct Started<'a> {
 
 impl Started<'_> {
     pub fn attempt(&self) -> Attempt {
-        let Delivery { job, abandon, .. } = self.delivery;
+        let Hold { job, abandon, .. } = &*self.delivery.hold;
         Attempt {
             cancel: Some(abandon.clone()),
             job: Some(JobRun {
@@ -98,7 +98,7 @@ impl Started<'_> {
 
     pub fn succeed<T: Serialize>(&self, output: &T) -> Outcome {
         let limit = self.delivery.max_output;
-        let cause = match serde_json::to_string(output) {
+        let cause = match faithful::to_json(output) {
             Ok(output) if output.len() <= limit => return Outcome::Succeeded { output },
             Ok(output) => format!("is {} bytes, over the limit of {limit}", output.len()),
             Err(error) => format!("does not encode: {error}"),
@@ -113,7 +113,7 @@ impl Started<'_> {
         text: &dyn Display,
         causes: Links<'_, Text>,
     ) -> Outcome {
-        let job = &*self.delivery.job;
+        let job = &self.delivery.hold.job;
         let text = text.to_string();
         let error =
             Chain::new(std::iter::once(text.clone()).chain(causes.map(|cause| cause.0.clone())));

@@ -1,7 +1,17 @@
-//! A worker's settings and its life. `coordinator` talks to the database, and `slots` runs jobs.
+//! A worker's settings and its life.
+//!
+//! `scheduler` decides, and `coordinator` carries that out through `slots`, `outbox` and
+//! `exchange`. `leases` and `maintenance` run beside them, so that none can hold up another.
 
+mod backoff;
 mod coordinator;
+mod exchange;
+mod leases;
+mod maintenance;
+mod outbox;
+mod scheduler;
 mod slots;
+mod streak;
 
 use std::borrow::Borrow;
 use std::collections::HashMap;
@@ -10,6 +20,12 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use self::coordinator::Coordinator;
+use self::exchange::Exchange;
+use self::leases::{Holds, Leases};
+use self::maintenance::Maintenance;
+use self::outbox::Outbox;
+use self::scheduler::Scheduler;
+use self::slots::Slots;
 use super::{Error, Handler, Queue};
 use crate::CancellationToken;
 use crate::time::timer::clamp;
@@ -77,7 +93,8 @@ impl Worker {
         self
     }
 
-    /// Sets how long succeeded, rejected and cancelled jobs are kept. The default is 7 days.
+    /// Sets how long succeeded, rejected and cancelled jobs are kept. The default is 7 days,
+    /// and less than 1 s counts as 1 s, so that a `wait` in progress gets its result.
     ///
     /// A worker prunes the whole queue, so the shortest setting among workers holds. Dead letters
     /// are never pruned.
@@ -101,9 +118,21 @@ impl Worker {
         let shutdown = shutdown.borrow().clone();
         let abandon = CancellationToken::new();
         let _abandon_on_exit = abandon.clone().drop_guard();
-        let mut coordinator = Coordinator::new(&self, self.check()?, &shutdown, &abandon);
-        let mut relay = JoinSet::new();
-        relay.spawn(self.queue.store.clone().relay_notifications());
+        let (handlers, store, holds) = (self.check()?, &self.queue.store, Holds::default());
+        let tasks = serde_json::Value::from_iter(handlers.keys().copied()).to_string();
+        let exchange = Exchange::new(store, tasks, self.lease, shutdown.clone());
+        let mut leases =
+            Leases::start(store, holds.clone(), self.lease).map_err(sqlx::Error::Io)?;
+        let mut coordinator = Coordinator {
+            scheduler: Scheduler::new(self.concurrency, store.poll_interval()),
+            slots: Slots::new(handlers, self.queue.max_payload),
+            outbox: Outbox::new(holds, abandon.clone()),
+            wake: store.wake_signal(),
+            start: tokio::time::Instant::now(),
+        };
+        let mut services = JoinSet::new();
+        services.spawn(store.clone().relay_notifications());
+        services.spawn(Maintenance::new(store, self.retention).run(leases.beats.clone()));
 
         let overtime = async {
             shutdown.cancelled().await;
@@ -112,10 +141,12 @@ impl Worker {
             tokio::time::sleep(LAST_WRITE).await;
         };
         tokio::select! {
-            result = coordinator.run() => return result,
+            result = coordinator.run(exchange, &mut leases, &shutdown) => result?,
             () = overtime => {}
         }
-        match coordinator.unrecorded() {
+        services.shutdown().await;
+        leases.stop().await;
+        match coordinator.outbox.held() {
             0 => Ok(()),
             deliveries => Err(Error::Unrecorded(deliveries)),
         }
@@ -129,6 +160,8 @@ impl Worker {
             return refuse("its concurrency must be at least 1");
         } else if self.lease < SHORTEST_LEASE {
             return refuse(&format!("its lease must be at least {SHORTEST_LEASE:?}"));
+        } else if self.queue.store.server.is_too_old {
+            return refuse("it needs PostgreSQL 12 or later");
         }
         let mut handlers = HashMap::new();
         for handler in &self.handlers {

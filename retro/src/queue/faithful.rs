@@ -1,0 +1,141 @@
+//! JSON that reads back as the value that was written.
+//!
+//! serde_json writes an infinite or NaN float as `null`, and writes any depth though it reads only
+//! 127 levels. Neither can be seen in its output, so the value is walked first.
+
+use serde::ser::{self, Error as _, Serialize};
+use serde_json::Error;
+
+const LEVELS: u8 = 127;
+
+pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String, Error> {
+    encode(value, LEVELS)
+}
+
+/// For an object whose members are read back one by one.
+pub(super) fn members_to_json(value: &impl Serialize) -> Result<String, Error> {
+    encode(value, LEVELS + 1)
+}
+
+fn encode(value: &(impl Serialize + ?Sized), levels: u8) -> Result<String, Error> {
+    value.serialize(Check { levels })?;
+    serde_json::to_string(value)
+}
+
+#[derive(Clone, Copy)]
+struct Check {
+    /// How many more may open.
+    levels: u8,
+}
+
+impl Check {
+    fn enter(self, levels: u8) -> Result<Self, Error> {
+        let too_deep = || {
+            Error::custom(format!("it is nested over {LEVELS} deep, and could not be read back"))
+        };
+        Ok(Self { levels: self.levels.checked_sub(levels).ok_or_else(too_deep)? })
+    }
+}
+
+macro_rules! leaves {
+    ($($method:ident($($kind:ty),*),)*) => {$(
+        fn $method(self, $(_: $kind),*) -> Result<(), Error> {
+            Ok(())
+        }
+    )*};
+}
+
+macro_rules! containers {
+    ($($kind:ident: $method:ident($($argument:ty),*) opens $levels:literal,)*) => {$(
+        type $kind = Self;
+
+        fn $method(self, $(_: $argument),*) -> Result<Self, Error> {
+            self.enter($levels)
+        }
+    )*};
+}
+
+type Name = &'static str;
+
+impl ser::Serializer for Check {
+    type Ok = ();
+    type Error = Error;
+
+    leaves! {
+        serialize_bool(bool), serialize_char(char), serialize_str(&str), serialize_bytes(&[u8]),
+        serialize_i8(i8), serialize_i16(i16), serialize_i32(i32), serialize_i64(i64),
+        serialize_u8(u8), serialize_u16(u16), serialize_u32(u32), serialize_u64(u64),
+        serialize_i128(i128), serialize_u128(u128), serialize_none(), serialize_unit(),
+        serialize_unit_struct(Name), serialize_unit_variant(Name, u32, Name),
+    }
+
+    containers! {
+        SerializeSeq: serialize_seq(Option<usize>) opens 1,
+        SerializeTuple: serialize_tuple(usize) opens 1,
+        SerializeTupleStruct: serialize_tuple_struct(Name, usize) opens 1,
+        SerializeTupleVariant: serialize_tuple_variant(Name, u32, Name, usize) opens 2,
+        SerializeMap: serialize_map(Option<usize>) opens 1,
+        SerializeStruct: serialize_struct(Name, usize) opens 1,
+        SerializeStructVariant: serialize_struct_variant(Name, u32, Name, usize) opens 2,
+    }
+
+    fn serialize_f32(self, float: f32) -> Result<(), Error> {
+        self.serialize_f64(float.into())
+    }
+
+    fn serialize_f64(self, float: f64) -> Result<(), Error> {
+        match float.is_finite() {
+            true => Ok(()),
+            false => Err(Error::custom(format!("JSON has no number for {float}"))),
+        }
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<(), Error> {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: Name,
+        value: &T,
+    ) -> Result<(), Error> {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: Name,
+        _: u32,
+        _: Name,
+        value: &T,
+    ) -> Result<(), Error> {
+        value.serialize(self.enter(1)?)
+    }
+}
+
+macro_rules! members {
+    ($($kind:ident: $($method:ident($($name:ty)?))+,)*) => {$(
+        impl ser::$kind for Check {
+            type Ok = ();
+            type Error = Error;
+
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $(_: $name,)? value: &T) -> Result<(), Error> {
+                value.serialize(*self)
+            })+
+
+            fn end(self) -> Result<(), Error> {
+                Ok(())
+            }
+        }
+    )*};
+}
+
+members! {
+    SerializeSeq: serialize_element(),
+    SerializeTuple: serialize_element(),
+    SerializeTupleStruct: serialize_field(),
+    SerializeTupleVariant: serialize_field(),
+    SerializeMap: serialize_key() serialize_value(),
+    SerializeStruct: serialize_field(Name),
+    SerializeStructVariant: serialize_field(Name),
+}

@@ -1,0 +1,54 @@
+//! Reading jobs, and cancelling one.
+
+use super::{Row, Store};
+use crate::queue::record::{RecordedError, StoredError};
+use crate::queue::{DeadReason, JobId, JobRecord, JobState};
+
+impl Store {
+    pub async fn state(&self, id: JobId) -> sqlx::Result<Option<JobState>> {
+        let rows = self.rows(|sql| &sql.state, &[id.into()]).await?;
+        rows.first().map(|row| JobState::from_name(row.text(0)?)).transpose()
+    }
+
+    pub async fn record(&self, id: JobId) -> sqlx::Result<Option<JobRecord>> {
+        self.rows(|sql| &sql.inspect, &[id.into()]).await?.first().map(read_record).transpose()
+    }
+
+    /// Says whether it was unfinished.
+    pub async fn cancel(&self, id: JobId) -> sqlx::Result<bool> {
+        Ok(self.execute(|sql| &sql.cancel, &[id.into()]).await? > 0)
+    }
+
+    /// How many jobs each task has in each state.
+    pub async fn counts(&self) -> sqlx::Result<Vec<(String, JobState, u64)>> {
+        let read = |row: &Row| {
+            Ok((row.text(0)?.to_owned(), JobState::from_name(row.text(1)?)?, row.count(2)?))
+        };
+        self.rows(|sql| &sql.stats, &[]).await?.iter().map(read).collect()
+    }
+}
+
+pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
+    let mut record = JobRecord {
+        id: row.id()?,
+        task: row.text(1)?.to_owned(),
+        state: JobState::from_name(row.text(2)?)?,
+        payload: row.text(3)?.to_owned(),
+        output: row.optional_text(4)?.map(str::to_owned),
+        attempts: row.count(5)?,
+        reason: row.optional_text(6)?.map(DeadReason::from_name).transpose()?,
+        errors: StoredError::list(row.optional_text(7)?).into_iter().map(RecordedError).collect(),
+        created_at: row.integer(8)?,
+        due_at: row.integer(9)?,
+        finished_at: row.optional_integer(10)?,
+    };
+    // No worker was left to write this one.
+    if record.reason == Some(DeadReason::WorkerDied) {
+        record.errors.push(RecordedError(StoredError {
+            attempt: record.attempts,
+            at: record.finished_at.unwrap_or_default(),
+            chain: vec!["its worker died or lost its lease, for the fifth time".to_owned()],
+        }));
+    }
+    Ok(record)
+}

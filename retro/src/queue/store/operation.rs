@@ -1,0 +1,88 @@
+//! A statement on the queue's pool, repeated while it has certainly not been applied.
+
+use super::failure::{is_contention, is_stale, taints_the_pool};
+use super::session::{Intent, Transaction};
+use super::{Argument, NewJob, Row, Statement, Store};
+use crate::queue::JobId;
+
+/// What one transaction does. A closure would do, but its future could not be proved `Send`.
+pub(super) trait Work: Sync {
+    type Output;
+
+    fn run(
+        &self,
+        transaction: &mut Transaction<'_>,
+    ) -> impl Future<Output = sqlx::Result<Self::Output>> + Send;
+}
+
+struct Rows<'a>(Statement, &'a [Argument<'a>]);
+
+impl Work for Rows<'_> {
+    type Output = Vec<Row>;
+
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<Row>> {
+        transaction.rows(self.0, self.1).await
+    }
+}
+
+struct Change<'a>(Statement, &'a [Argument<'a>]);
+
+impl Work for Change<'_> {
+    type Output = u64;
+
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<u64> {
+        transaction.execute(self.0, self.1).await
+    }
+}
+
+impl Work for [NewJob] {
+    type Output = Vec<JobId>;
+
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<JobId>> {
+        transaction.insert_all(self).await
+    }
+}
+
+impl Store {
+    pub(super) async fn rows(
+        &self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        self.transact(Intent::Read, &Rows(statement, arguments)).await
+    }
+
+    /// Gives the number of rows changed.
+    pub(super) async fn execute(
+        &self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<u64> {
+        self.transact(Intent::Write, &Change(statement, arguments)).await
+    }
+
+    #[crate::retro(
+        on = e if is_contention(e) => exponential(2, 2ms).cap(100ms).full_jitter(),
+        on = e if is_stale(e) => linear(20ms).max_retries(2),
+        max_duration = self.timeout,
+        attempt = attempt,
+    )]
+    pub(super) async fn transact<W: Work + ?Sized>(
+        &self,
+        intent: Intent,
+        work: &W,
+    ) -> sqlx::Result<W::Output> {
+        let patience = attempt.remaining().unwrap_or(self.timeout);
+        let done = async {
+            let mut session = self.acquire(patience).await?;
+            let mut transaction = session.begin(intent, patience).await?;
+            let output = work.run(&mut transaction).await?;
+            transaction.commit().await.map(|()| output)
+        };
+        done.await.inspect_err(|error| {
+            if taints_the_pool(error) {
+                self.close_idle_connections();
+            }
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! PostgreSQL's SQL, where it differs.
+
+use std::fmt::Write;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use crate::queue::store::Argument;
+use crate::queue::store::statements::{Dialect, Statements, Type};
+
+const TASKS: &str = "json_array_elements_text($1::json) AS tasks";
+
+pub static DIALECT: Dialect = Dialect {
+    name: "PostgreSQL",
+    migrations: &[include_str!("../migrations/1.postgres.sql")],
+    // The key is "retro" in ASCII.
+    migration_lock: Some("SELECT pg_advisory_xact_lock(491328402031)"),
+    // The first key is "retr".
+    key_lock: Some("SELECT pg_advisory_xact_lock(1919251570, hashtext($1))"),
+    tables: "SELECT tablename::text FROM pg_tables
+        WHERE tablename IN ('retro_schema', 'retro_jobs')
+            AND schemaname = ANY (current_schemas(false))",
+    // For the jobs that nothing announces, such as those of `enqueue_in`.
+    poll_interval: Duration::from_millis(200),
+    // `statement_timestamp()` would predate a wait for a lock.
+    now: "(SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint)",
+    // The weaker lock lets a foreign key refer to a job meanwhile.
+    skip_locked: "FOR NO KEY UPDATE SKIP LOCKED",
+    tasks: TASKS,
+    ids: "SELECT value::bigint FROM json_array_elements_text($1::json)",
+    unpack: |argument, fields| {
+        let list = |describe: fn(&(&str, Type)) -> String| {
+            fields.iter().map(describe).collect::<Vec<_>>().join(", ")
+        };
+        let columns = list(|(name, kind)| match kind {
+            Type::Integer => format!("{name} bigint"),
+            Type::Text => format!("{name} text"),
+        });
+        format!(
+            "SELECT * FROM ROWS FROM (json_to_recordset({argument}::json) AS ({columns}))
+            WITH ORDINALITY AS batch ({names}, position)",
+            names = list(|(name, _)| (*name).to_owned()),
+        )
+    },
+    // A plain equality would let the planner walk the whole primary key, and it does so for a
+    // table that was small when it was last analysed.
+    is_job: "id = ANY (ARRAY[job])",
+    among: |subquery| format!("id = ANY (ARRAY({subquery}))"),
+    indexed: |_| "retro_jobs".to_owned(),
+    for_each_task: |candidates| {
+        format!("{TASKS}, LATERAL (SELECT id, due_at, token {candidates}) AS candidate")
+    },
+};
+
+pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&DIALECT));
+
+/// The statement with its arguments in place. Text goes as hex digits, so it needs no quoting.
+pub fn spell_out(sql: &str, arguments: &[Argument<'_>]) -> String {
+    arguments.iter().enumerate().rev().fold(sql.to_owned(), |sql, (position, argument)| {
+        let literal = match argument {
+            Argument::Integer(integer) => format!("({integer})"),
+            Argument::Text(None) => "NULL".to_owned(),
+            Argument::Text(Some(text)) => {
+                let mut digits = String::with_capacity(2 * text.len());
+                text.bytes().for_each(|byte| _ = write!(digits, "{byte:02x}"));
+                format!("convert_from(decode('{digits}', 'hex'), 'UTF8')")
+            }
+        };
+        sql.replace(&format!("${}", position + 1), &literal)
+    })
+}

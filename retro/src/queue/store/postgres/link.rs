@@ -1,0 +1,117 @@
+//! One connection to PostgreSQL, and the settings under which the queue uses it.
+
+use std::time::Duration;
+
+use sqlx::pool::PoolConnection;
+use sqlx::{Connection as _, PgConnection, PgPool, Postgres};
+
+use crate::queue::store::AsConnection;
+use crate::queue::store::connection::Protocol;
+
+pub struct Link {
+    /// `None` only while it is dropped.
+    holder: Option<Holder>,
+    is_pooled: bool,
+    is_in_transaction: bool,
+}
+
+enum Holder {
+    Pool(PoolConnection<Postgres>),
+    /// With the patience that its session was last set up for.
+    Worker(PgConnection, Option<Duration>),
+}
+
+impl Link {
+    pub async fn from_pool(pool: &PgPool, is_pooled: bool) -> sqlx::Result<Self> {
+        Ok(Self::new(Holder::Pool(pool.acquire().await?), is_pooled))
+    }
+
+    /// It belongs to the runtime that calls this.
+    pub async fn dedicated(pool: &PgPool, is_pooled: bool) -> sqlx::Result<Self> {
+        Ok(Self::new(
+            Holder::Worker(super::sibling(pool).acquire().await?.detach(), None),
+            is_pooled,
+        ))
+    }
+
+    fn new(holder: Holder, is_pooled: bool) -> Self {
+        Self { holder: Some(holder), is_pooled, is_in_transaction: false }
+    }
+
+    pub fn is_dedicated(&self) -> bool {
+        matches!(self.holder, Some(Holder::Worker(..)))
+    }
+
+    pub(in crate::queue::store) fn protocol(&self) -> Protocol {
+        if self.is_pooled { Protocol::Unnamed } else { Protocol::Named }
+    }
+
+    pub fn connection(&mut self) -> &mut PgConnection {
+        match self.holder.as_mut().expect("only a drop takes it") {
+            Holder::Pool(connection) => connection,
+            Holder::Worker(connection, _) => connection,
+        }
+    }
+
+    /// Says whether it opened a transaction, which keeps the settings from anyone else.
+    ///
+    /// A worker's own session needs none, so that it holds no lock if the worker is paused.
+    pub async fn begin(&mut self, patience: Duration) -> sqlx::Result<bool> {
+        if let (Some(Holder::Worker(connection, set_for)), false) =
+            (&mut self.holder, self.is_pooled)
+        {
+            if *set_for != Some(patience) {
+                let script = settings("SESSION", patience)
+                    + "SET default_transaction_isolation = 'read committed';
+                       SET plan_cache_mode = force_generic_plan";
+                connection.as_connection().script(&script).await?;
+                *set_for = Some(patience);
+            }
+            return Ok(false);
+        }
+        self.is_in_transaction = true;
+        // Whatever the server's default, a statement must see what a lock's last holder wrote.
+        let script =
+            format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings("LOCAL", patience));
+        self.connection().as_connection().script(&script).await?;
+        Ok(true)
+    }
+
+    pub async fn commit(&mut self) -> sqlx::Result<()> {
+        self.connection().as_connection().script("COMMIT").await?;
+        self.is_in_transaction = false;
+        Ok(())
+    }
+
+    pub async fn close(mut self) {
+        if let Some(Holder::Worker(connection, _)) = self.holder.take() {
+            let _ = connection.close().await;
+        }
+    }
+}
+
+/// A transaction that did not reach its commit is ended by closing its connection, which works on
+/// a silent one too.
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let (Some(Holder::Pool(connection)), true) = (self.holder.take(), self.is_in_transaction)
+        {
+            drop(connection.detach());
+        }
+    }
+}
+
+/// The server gives up just before the client, so that a statement neither lingers nor is in doubt.
+///
+/// A queue's size swings faster than its statistics follow, and a plan made while it was small
+/// would scan it once it is large. The other settings leave only index lookups.
+fn settings(scope: &str, patience: Duration) -> String {
+    // Zero is no limit.
+    let millis = |time: Duration| i32::try_from(time.as_millis().max(1)).unwrap_or(0);
+    let (statement, idle) = (millis(patience - patience / 10), millis(patience));
+    format!(
+        "SET {scope} statement_timeout = {statement};
+        SET {scope} idle_in_transaction_session_timeout = {idle};
+        SET {scope} enable_seqscan = off; SET {scope} enable_bitmapscan = off; SET {scope} jit = off;"
+    )
+}

@@ -1,0 +1,86 @@
+//! What is particular to PostgreSQL.
+
+mod dialect;
+mod link;
+mod notifications;
+mod url;
+
+use std::time::Duration;
+
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
+use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool};
+
+pub use dialect::{DIALECT, STATEMENTS, spell_out};
+pub use link::Link;
+pub(super) use notifications::{listen, notify};
+
+use super::failure::within;
+use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Store};
+use crate::queue::Error;
+
+/// A pool retries a refused connection for this long.
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub async fn open(text: &str, access: Access) -> Result<Store, Error> {
+    let (options, is_pooled) = url::parse(text)?;
+    let failure = |source| Error::Open { location: "the PostgreSQL database".into(), source };
+    // A pool would hide the cause behind its own timeout.
+    let tried = within(ACQUIRE_TIMEOUT, async { options.connect().await?.close().await });
+    tried.await.map_err(failure)?;
+
+    // Each use begins with a `BEGIN`, which is test enough.
+    let pool = PgPoolOptions::new().acquire_timeout(ACQUIRE_TIMEOUT).test_before_acquire(false);
+    let mut store = Store::new(Pool::Postgres(pool.connect_lazy_with(options)), false);
+    store.server.is_pooled = is_pooled;
+    store.prepare(access).await
+}
+
+/// Learns what is at the other end.
+pub async fn survey(pool: &PgPool, store: &mut Store) -> sqlx::Result<()> {
+    const FACTS: &str =
+        "SELECT current_setting('server_version_num')::bigint, current_setting('server_encoding')";
+    store.server.is_pooled = store.server.is_pooled || !is_direct(&pool.connect_options()).await;
+    for row in pool.acquire().await?.as_connection().script(FACTS).await? {
+        store.server.is_too_old = row.integer(0)? < 12_00_00;
+        store.server.wants_ascii = row.text(1)? != "UTF8";
+    }
+    Ok(())
+}
+
+/// A pooler refuses a startup option or drops it. In doubt the answer is no, which always works.
+async fn is_direct(options: &PgConnectOptions) -> bool {
+    let marked = options.clone().options([("retro.direct", "on")]);
+    let answer = within(ACQUIRE_TIMEOUT, async {
+        let mut connection = marked.connect().await?;
+        let rows = connection.as_connection().script("SHOW retro.direct").await?;
+        connection.close().await?;
+        Ok(rows.first().is_some_and(|row| row.text(0).is_ok_and(|value| value == "on")))
+    });
+    answer.await.unwrap_or(false)
+}
+
+/// A pool of one with the same options and hooks, such as an `after_connect` that sets the
+/// `search_path`. It takes nothing from the original, which the application may have exhausted.
+fn sibling(pool: &PgPool) -> PgPool {
+    let options = pool.options().clone().min_connections(0).max_connections(1);
+    let options = options.idle_timeout(None).max_lifetime(None).acquire_timeout(ACQUIRE_TIMEOUT);
+    options.connect_lazy_with((*pool.connect_options()).clone())
+}
+
+impl IntoStore for PgPool {
+    fn into_store(self) -> Store {
+        Store::new(Pool::Postgres(self), true)
+    }
+}
+
+impl AsConnection for PgConnection {
+    fn as_connection(&mut self) -> Connection<'_> {
+        Connection::Postgres(self)
+    }
+}
+
+impl From<PgRow> for Row {
+    fn from(row: PgRow) -> Self {
+        Self::Postgres(row)
+    }
+}

@@ -1,0 +1,176 @@
+//! The SQL, written once for both databases.
+//!
+//! Every transition of a job is one statement, and time is always the database's. Each transition
+//! into or out of `running` raises the job's `token`, so a worker's write takes effect only while
+//! its own delivery lasts. A batch is one JSON argument, so each statement is prepared once.
+
+mod worker;
+
+use std::time::Duration;
+
+/// A job that has lost this many workers is a suspect, which the scheduler keeps apart from others.
+pub const LAPSES_TO_ISOLATE: u64 = 3;
+pub const LAPSES_TO_DIE: u64 = 5;
+
+// These repeat the conditions of the partial indexes to the letter, as SQLite requires.
+const WAITING: &str = "state IN ('pending', 'retrying')";
+const PRUNABLE: &str = "state IN ('succeeded', 'rejected', 'cancelled')";
+const HOLDS_KEY: &str = "unique_key IS NOT NULL AND finished_at IS NULL";
+
+pub type Statement = fn(&'static Statements) -> &'static str;
+
+#[derive(Clone, Copy)]
+pub enum Type {
+    Integer,
+    Text,
+}
+
+pub struct Dialect {
+    pub name: &'static str,
+    /// The script at index `n` takes a queue from version `n` to the next.
+    pub migrations: &'static [&'static str],
+    pub migration_lock: Option<&'static str>,
+    /// Makes transactions that insert unique keys of the task `$1` take turns.
+    pub key_lock: Option<&'static str>,
+    /// Lists those of retro's tables that exist.
+    pub tables: &'static str,
+    pub poll_interval: Duration,
+    /// Milliseconds since 1970, read once where it stands.
+    pub now: &'static str,
+    pub skip_locked: &'static str,
+    /// A `SELECT` of the numbers in the JSON array `$1`.
+    pub ids: &'static str,
+    /// A table of the task names in the JSON array `$1`, as `tasks.value`.
+    pub tasks: &'static str,
+    /// A `SELECT` of these fields, and their `position`, from a JSON array of objects.
+    pub unpack: fn(argument: &str, fields: &[(&str, Type)]) -> String,
+    /// A join of `id` to a batch's `job` that can only be planned as a lookup for each element.
+    pub is_job: &'static str,
+    /// A test that `id` is among those of a subquery, which can only be planned likewise.
+    pub among: fn(subquery: &str) -> String,
+    /// The jobs table, to be read by this index.
+    pub indexed: fn(index: &str) -> String,
+    /// A `FROM` list of the jobs that `candidates` selects for each task, as `candidate`.
+    pub for_each_task: fn(candidates: &str) -> String,
+}
+
+pub struct Statements {
+    pub dialect: &'static Dialect,
+    pub insert: String,
+    pub key_holder: String,
+    pub state: String,
+    pub inspect: String,
+    pub cancel: String,
+    pub stats: String,
+    pub count_dead: String,
+    pub list_dead: String,
+    pub dead_before: String,
+    pub replay: String,
+    pub purge: String,
+    pub settle: String,
+    pub settle_and_list: String,
+    #[cfg(feature = "queue-postgres")]
+    pub settle_and_claim: String,
+    #[cfg(feature = "queue-sqlite")]
+    pub choose: String,
+    #[cfg(feature = "queue-sqlite")]
+    pub take: String,
+    pub bodies: String,
+    pub next_due: String,
+    pub clock: String,
+    pub renew: String,
+    pub lost: String,
+    pub reap: String,
+    pub prunable: String,
+    pub prune: String,
+}
+
+impl Statements {
+    pub fn new(dialect: &'static Dialect) -> Self {
+        let Dialect { now, among, ids, skip_locked, indexed, .. } = dialect;
+        let state = format!(
+            "CASE WHEN state = 'pending' AND due_at > {now} THEN 'scheduled' ELSE state END"
+        );
+        let record = format!(
+            "SELECT id, task, {state}, payload, output, attempts, reason, errors, created_at,
+                due_at, finished_at FROM retro_jobs"
+        );
+        let dead_of_task = "state = 'dead' AND ($1 IS NULL OR task = $1)";
+        let is_listed = among(ids);
+        // The odd spelling keeps the planner from the partial indexes, which it would walk whole.
+        let is_dead = "state || '' = 'dead'";
+        Self {
+            dialect,
+            insert: insert(dialect),
+            key_holder: format!(
+                "SELECT id FROM retro_jobs WHERE task = $1 AND unique_key = $2 AND {HOLDS_KEY}"
+            ),
+            state: format!("SELECT {state} FROM retro_jobs WHERE id = $1"),
+            inspect: format!("{record} WHERE id = $1"),
+            cancel: format!(
+                "UPDATE retro_jobs SET state = 'cancelled', token = token + 1, finished_at = {now}
+                WHERE id = $1 AND finished_at IS NULL"
+            ),
+            stats: format!("SELECT task, {state}, count(*) FROM retro_jobs GROUP BY 1, 2"),
+            count_dead: format!("SELECT count(*) FROM retro_jobs WHERE {dead_of_task}"),
+            list_dead: format!("{record} WHERE {dead_of_task} AND id > $2 ORDER BY id LIMIT $3"),
+            dead_before: format!(
+                "SELECT id, task, unique_key FROM retro_jobs WHERE {dead_of_task} AND id < $2
+                ORDER BY id DESC LIMIT $3"
+            ),
+            replay: format!(
+                "UPDATE retro_jobs SET state = 'pending', due_at = {now}, attempts = 0, lapses = 0,
+                    isolated = 0, requeues = 0, counts = NULL, reason = NULL, started_at = NULL,
+                    finished_at = NULL
+                WHERE {is_listed} AND {is_dead} AND (unique_key IS NULL OR (
+                    SELECT id FROM retro_jobs AS holder WHERE {HOLDS_KEY}
+                        AND task = retro_jobs.task AND unique_key = retro_jobs.unique_key) IS NULL)"
+            ),
+            purge: format!("DELETE FROM retro_jobs WHERE {is_listed} AND {is_dead}"),
+            settle: worker::settle(dialect, "$1"),
+            settle_and_list: format!("{} RETURNING id, token - 1", worker::settle(dialect, "$1")),
+            #[cfg(feature = "queue-postgres")]
+            settle_and_claim: worker::settle_and_claim(dialect),
+            #[cfg(feature = "queue-sqlite")]
+            choose: worker::choose(dialect),
+            #[cfg(feature = "queue-sqlite")]
+            take: format!("UPDATE retro_jobs SET {} WHERE {is_listed}", worker::taken("$2")),
+            bodies: format!("SELECT id, token, payload, errors FROM retro_jobs WHERE {is_listed}"),
+            next_due: worker::next_due(dialect),
+            clock: format!("SELECT {now}"),
+            renew: worker::renew(dialect),
+            lost: worker::lost(dialect),
+            reap: worker::reap(dialect),
+            prunable: format!(
+                "SELECT id, finished_at FROM {} WHERE {PRUNABLE} AND finished_at <= {now} - $1
+                    AND finished_at >= $3 AND (finished_at > $3 OR id > $4)
+                ORDER BY finished_at, id LIMIT $2",
+                indexed("retro_jobs_finished"),
+            ),
+            prune: format!(
+                "DELETE FROM retro_jobs WHERE {}",
+                among(&format!("SELECT id FROM retro_jobs WHERE {is_listed} {skip_locked}")),
+            ),
+        }
+    }
+}
+
+/// `$1`: the jobs.
+fn insert(Dialect { now, unpack, .. }: &Dialect) -> String {
+    use Type::{Integer, Text};
+    let fields = [
+        ("task", Text),
+        ("payload", Text),
+        ("delay", Integer),
+        ("max_retries", Integer),
+        ("unique_key", Text),
+    ];
+    format!(
+        "INSERT INTO retro_jobs (task, payload, due_at, max_retries, unique_key, created_at)
+        SELECT task, payload, {now} + delay, max_retries, unique_key, {now} FROM ({jobs}) AS job
+        WHERE true ORDER BY position
+        ON CONFLICT (task, unique_key) WHERE {HOLDS_KEY} DO NOTHING
+        RETURNING id",
+        jobs = unpack("$1", &fields),
+    )
+}

@@ -1,0 +1,152 @@
+//! The statements of a worker.
+
+use super::Type::{Integer, Text};
+use super::{Dialect, LAPSES_TO_DIE, LAPSES_TO_ISOLATE, WAITING};
+
+/// The due jobs of `tasks.value`, or its suspects if `$4` is 1: at most `$2`.
+///
+/// Each task's jobs are read from the index in order, so a backlog of other tasks costs nothing.
+/// Among jobs due in the same millisecond, `token` puts one that was requeued behind fresh ones.
+fn candidates(Dialect { now, skip_locked, indexed, .. }: &Dialect) -> String {
+    format!(
+        "FROM {jobs} WHERE {WAITING} AND task = tasks.value AND isolated = $4 AND due_at <= {now}
+        ORDER BY due_at, token, id LIMIT $2 {skip_locked}",
+        jobs = indexed("retro_jobs_waiting"),
+    )
+}
+
+/// What a claim sets. `$3` is the lease.
+pub fn taken(now: &str) -> String {
+    format!(
+        "state = 'running', due_at = {now} + $3, token = token + 1, attempts = attempts + 1,
+        started_at = coalesce(started_at, {now})"
+    )
+}
+
+/// The columns of a `Claimed`, whose body is left out if it has over `$5` bytes. `ahead` is added
+/// to the counts of a row that has not been taken yet.
+fn claimed(now: &str, ahead: u8, was_due_at: &str) -> String {
+    let bytes = "octet_length(payload) + coalesce(octet_length(errors), 0)";
+    format!(
+        "id, token + {ahead}, task, CASE WHEN {bytes} <= $5 THEN payload END, attempts + {ahead},
+        requeues, max_retries, counts, CASE WHEN {bytes} <= $5 THEN errors END,
+        coalesce(started_at, {now}), {now}, {was_due_at}, lapses, CAST({bytes} AS BIGINT)"
+    )
+}
+
+/// `$1`: task names, `$2` to `$5`: as above.
+#[cfg(feature = "queue-sqlite")]
+pub fn choose(dialect: &Dialect) -> String {
+    let is_chosen = (dialect.among)(&format!(
+        "SELECT candidate.id FROM {} ORDER BY candidate.due_at, candidate.token, candidate.id LIMIT $2",
+        (dialect.for_each_task)(&candidates(dialect)),
+    ));
+    format!("SELECT {} FROM retro_jobs WHERE {is_chosen}", claimed(dialect.now, 1, "due_at"))
+}
+
+/// `$1`: task names, `$2` to `$5`: as above, `$6`: the settlements. After the claimed jobs it lists
+/// the settlements that took effect, apart from successes, with no task.
+#[cfg(feature = "queue-postgres")]
+pub fn settle_and_claim(dialect: &Dialect) -> String {
+    let Dialect { now, is_job, for_each_task, .. } = dialect;
+    format!(
+        "WITH settled AS ({settle} RETURNING id, fence, settlement.state),
+        chosen AS (
+            SELECT id AS job, due_at AS was_due_at FROM {candidates} ORDER BY due_at, token, id LIMIT $2
+        ),
+        claimed AS (UPDATE retro_jobs SET {taken} FROM chosen WHERE {is_job} RETURNING {columns})
+        SELECT * FROM claimed UNION ALL
+        SELECT id, fence, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0 FROM settled
+        WHERE state <> 'succeeded'",
+        settle = settle(dialect, "$6"),
+        candidates = for_each_task(&candidates(dialect)),
+        taken = taken(now),
+        columns = claimed(now, 0, "was_due_at"),
+    )
+}
+
+/// `argument`: the settlements. One with neither `delay` nor `back_to` finishes its job.
+///
+/// A job that goes on after a result of its own is no longer suspect.
+pub fn settle(Dialect { now, is_job, unpack, .. }: &Dialect, argument: &str) -> String {
+    let fields = [
+        ("job", Integer),
+        ("fence", Integer),
+        ("state", Text),
+        ("delay", Integer),
+        ("back_to", Integer),
+        ("requeues", Integer),
+        ("counts", Text),
+        ("errors", Text),
+        ("output", Text),
+        ("reason", Text),
+    ];
+    let is_cleared = "settlement.requeues IS NOT NULL";
+    format!(
+        "UPDATE retro_jobs SET state = settlement.state, token = token + 1,
+            due_at = coalesce(back_to, {now} + coalesce(delay, 0)),
+            finished_at = CASE WHEN delay IS NULL AND back_to IS NULL THEN {now} END,
+            attempts = CASE WHEN back_to IS NULL THEN attempts ELSE attempts - 1 END,
+            started_at = CASE WHEN back_to IS NULL OR attempts > 1 THEN started_at END,
+            lapses = CASE WHEN {is_cleared} THEN 0 ELSE lapses END,
+            isolated = CASE WHEN {is_cleared} THEN 0 ELSE isolated END,
+            requeues = coalesce(settlement.requeues, retro_jobs.requeues),
+            counts = coalesce(settlement.counts, retro_jobs.counts),
+            errors = coalesce(settlement.errors, retro_jobs.errors),
+            output = settlement.output, reason = settlement.reason
+        FROM ({settlements}) AS settlement WHERE {is_job} AND token = fence",
+        settlements = unpack(argument, &fields),
+    )
+}
+
+/// `$1`: task names. Gives the milliseconds until an ordinary job is due, and an isolated one.
+pub fn next_due(Dialect { now, tasks, indexed, .. }: &Dialect) -> String {
+    let jobs = indexed("retro_jobs_waiting");
+    let until = |isolated| {
+        format!(
+            "min((SELECT due_at FROM {jobs} WHERE {WAITING} AND task = tasks.value
+                AND isolated = {isolated} ORDER BY due_at LIMIT 1)) - {now}"
+        )
+    };
+    format!("SELECT {}, {} FROM {tasks}", until(0), until(1))
+}
+
+fn deliveries(dialect: &Dialect) -> String {
+    format!("({}) AS delivery", (dialect.unpack)("$1", &[("job", Integer), ("fence", Integer)]))
+}
+
+/// `$1`: the deliveries, `$2`: the lease. It waits for no row, so it cannot deadlock with a settle.
+pub fn renew(dialect: &Dialect) -> String {
+    let Dialect { now, is_job, among, skip_locked, .. } = dialect;
+    let is_held = among(&format!(
+        "SELECT (SELECT id FROM retro_jobs WHERE {is_job} AND token = fence {skip_locked}) FROM {}",
+        deliveries(dialect),
+    ));
+    format!("UPDATE retro_jobs SET due_at = {now} + $2 WHERE {is_held}")
+}
+
+/// `$1`: the deliveries. Gives those that are no longer the worker's.
+pub fn lost(dialect: &Dialect) -> String {
+    format!(
+        "SELECT job, fence FROM {} WHERE coalesce((SELECT token FROM retro_jobs WHERE {}), -1) <> fence",
+        deliveries(dialect),
+        dialect.is_job,
+    )
+}
+
+/// Takes back the jobs whose lease, which `due_at` holds while they run, had lapsed at `$1`.
+pub fn reap(Dialect { now, skip_locked, among, indexed, .. }: &Dialect) -> String {
+    let has_lapsed = among(&format!(
+        "SELECT id FROM {} WHERE state = 'running' AND due_at <= $1 {skip_locked}",
+        indexed("retro_jobs_running"),
+    ));
+    let dies = format!("lapses + 1 >= {LAPSES_TO_DIE}");
+    format!(
+        "UPDATE retro_jobs SET token = token + 1, lapses = lapses + 1,
+            isolated = CASE WHEN lapses + 1 >= {LAPSES_TO_ISOLATE} THEN 1 ELSE 0 END,
+            state = CASE WHEN {dies} THEN 'dead' ELSE 'pending' END,
+            reason = CASE WHEN {dies} THEN 'worker_died' END,
+            finished_at = CASE WHEN {dies} THEN {now} END
+        WHERE {has_lapsed} RETURNING id, task, reason"
+    )
+}

@@ -1,0 +1,80 @@
+//! Reaps and prunes. A failure is reported and tried again later, and never ends the worker.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::backoff::Backoff;
+use super::leases::Beat;
+use crate::queue::store::{Line, PruneCursor, Role, Store};
+use crate::queue::{DeadReason, events};
+
+/// A `wait` that is in progress polls several times in this.
+const SHORTEST_RETENTION: Duration = Duration::from_secs(1);
+const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
+/// Small enough that pruning never holds up a claim for long.
+const PRUNE_BATCH: usize = 2_000;
+/// A lock, or a silent connection, delays a reap by no more than this.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Maintenance {
+    store: Store,
+    line: Line,
+    retention: Duration,
+    next_prune: Instant,
+    cursor: PruneCursor,
+}
+
+impl Maintenance {
+    pub fn new(store: &Store, retention: Duration) -> Self {
+        Self {
+            store: store.clone(),
+            line: Line::new(store, Role::Ordinary, PATIENCE.min(store.timeout)),
+            retention: retention.max(SHORTEST_RETENTION),
+            next_prune: Instant::now(),
+            cursor: PruneCursor::default(),
+        }
+    }
+
+    /// It works after each heartbeat, and only while the worker may reap: after an outage, waiters
+    /// too need time to get back before their jobs are pruned.
+    pub async fn run(mut self, mut beats: watch::Receiver<Option<Beat>>) {
+        let mut reaping = Backoff::new(module_path!(), PATIENCE);
+        let mut pruning = Backoff::new(module_path!(), PRUNE_INTERVAL);
+        while beats.changed().await.is_ok() {
+            let Some(Beat { reap_until: Some(cutoff) }) = *beats.borrow_and_update() else {
+                continue;
+            };
+            match self.reap(cutoff).await {
+                Ok(()) => reaping.reset(),
+                Err(error) => tokio::time::sleep(reaping.after("reap", &error)).await,
+            }
+            if Instant::now() >= self.next_prune {
+                match self.prune().await {
+                    Ok(()) => pruning.reset(),
+                    Err(error) => self.next_prune = Instant::now() + pruning.after("prune", &error),
+                }
+            }
+        }
+    }
+
+    async fn reap(&mut self, cutoff: i64) -> sqlx::Result<()> {
+        for (task, dead) in self.line.reap(cutoff).await? {
+            match dead {
+                Some(job) => events::dead_letter(&task, job, DeadReason::WorkerDied, None),
+                None => self.store.wake_workers(),
+            }
+        }
+        Ok(())
+    }
+
+    async fn prune(&mut self) -> sqlx::Result<()> {
+        let rest = self.line.prune(self.retention, PRUNE_BATCH, self.cursor).await?;
+        if rest.is_none() {
+            self.next_prune = Instant::now() + PRUNE_INTERVAL.min(self.retention);
+        }
+        self.cursor = rest.unwrap_or_default();
+        Ok(())
+    }
+}

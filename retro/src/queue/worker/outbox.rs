@@ -1,0 +1,93 @@
+//! The jobs that a worker holds, and the results that it has yet to record.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use super::exchange::Round;
+use super::leases::Holds;
+use crate::CancellationToken;
+use crate::queue::DeadReason;
+use crate::queue::events::Notice;
+use crate::queue::store::{Claimed, Lease, Settlement};
+use crate::queue::task::{Hold, Outcome};
+
+/// Roughly the most output in one statement.
+const BATCH_BYTES: usize = 16 << 20;
+
+pub struct Outbox {
+    holds: Holds,
+    abandon_all: CancellationToken,
+    unsent: VecDeque<Settlement>,
+    notices: HashMap<Lease, Notice>,
+}
+
+impl Outbox {
+    pub fn new(holds: Holds, abandon_all: CancellationToken) -> Self {
+        Self { holds, abandon_all, unsent: VecDeque::new(), notices: HashMap::new() }
+    }
+
+    /// From here their leases are renewed.
+    pub fn hold(&self, jobs: Vec<Claimed>) -> Vec<Arc<Hold>> {
+        let hold = |job| Arc::new(Hold::new(job, self.abandon_all.child_token()));
+        let holds: Vec<Arc<Hold>> = jobs.into_iter().map(hold).collect();
+        self.holds.lock().extend(holds.iter().map(|hold| (hold.job.lease(), Arc::clone(hold))));
+        holds
+    }
+
+    pub fn held(&self) -> usize {
+        self.holds.lock().len()
+    }
+
+    pub fn add(&mut self, hold: &Hold, mut outcome: Outcome) {
+        hold.renew_for(None);
+        self.notices
+            .extend(outcome.take_notice(&hold.job).map(|notice| (hold.job.lease(), notice)));
+        self.unsent.push_back(outcome.settle(&hold.job, hold.since.elapsed()));
+    }
+
+    pub fn hand_back(&mut self, hold: &Hold) {
+        hold.renew_for(None);
+        self.unsent.push_back(hold.job.hand_back());
+    }
+
+    /// How many results the next batch has.
+    pub fn batch_size(&self) -> usize {
+        let mut bytes = 0;
+        let fits = |result: &&Settlement| {
+            let has_room = bytes < BATCH_BYTES;
+            bytes += result.bytes();
+            has_room
+        };
+        self.unsent.iter().take_while(fits).count()
+    }
+
+    pub fn take_batch(&mut self) -> Vec<Settlement> {
+        self.unsent.drain(..self.batch_size()).collect()
+    }
+
+    /// Reports what was stored and keeps what was not. Gives the number of jobs that it let go of.
+    pub fn close_batch(&mut self, round: Round) -> usize {
+        round.unsent.into_iter().rev().for_each(|result| self.unsent.push_front(result));
+        let mut done: Vec<Lease> = round.recorded.iter().map(|result| result.lease).collect();
+        for (result, cause) in round.refused {
+            let hold = self.holds.lock().get(&result.lease).cloned();
+            // If its dead letter is refused too, only its lease can take the job further.
+            match hold.filter(|_| result.reason != Some(DeadReason::BadOutput.name())) {
+                Some(hold) => {
+                    let text =
+                        format!("the database refused its result: {}", cause.escape_default());
+                    self.add(&hold, Outcome::dead(DeadReason::BadOutput, text));
+                }
+                None => done.push(result.lease),
+            }
+        }
+        let mut holds = self.holds.lock();
+        done.iter().for_each(|lease| _ = holds.remove(lease));
+        drop(holds);
+        let notices = done.iter().filter_map(|lease| self.notices.remove_entry(lease));
+        notices
+            .filter(|(lease, _)| round.stored.contains(lease))
+            .for_each(|(_, notice)| notice.emit());
+        done.len()
+    }
+}

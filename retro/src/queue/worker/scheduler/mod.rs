@@ -1,0 +1,240 @@
+//! Decides what a worker claims, starts and hands back. It has no I/O and no clock: events come in
+//! with the time since the worker began, and orders go out.
+
+#[cfg(test)]
+mod simulation;
+mod suspects;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use self::suspects::Suspects;
+
+/// The pause when a job is due but someone else has its row locked.
+const CONTENTION_PAUSE: Duration = Duration::from_millis(10);
+
+pub enum Event<J> {
+    /// A job may have become due.
+    Woken,
+    /// The leases were renewed. Nothing is claimed before that has worked once.
+    Renewed,
+    Stopping,
+    /// How long until a job of each kind is due.
+    Looked {
+        ordinary: Option<Duration>,
+        suspect: Option<Duration>,
+    },
+    LookFailed,
+    /// `claimed` is `None` if the claim failed. The worker no longer holds `recorded` jobs.
+    Exchanged {
+        claimed: Option<Vec<Fetched<J>>>,
+        recorded: usize,
+    },
+    Ended {
+        is_suspect: bool,
+    },
+}
+
+pub struct Fetched<J> {
+    pub job: J,
+    pub is_startable: bool,
+    /// One more lapse would make it a dead letter.
+    pub is_last_chance: bool,
+}
+
+pub enum Move<J> {
+    Start(J),
+    HandBack(J),
+}
+
+/// For the database. The next one comes only after this one's event.
+#[derive(Clone, Copy)]
+pub enum Order {
+    Look,
+    /// Send the next batch of results, and claim.
+    Exchange(Request),
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub most: usize,
+    pub is_for_suspect: bool,
+    /// The claim may take effect although the results beside it do not.
+    pub is_independent: bool,
+}
+
+pub struct Scheduler<J> {
+    concurrency: usize,
+    poll_interval: Duration,
+    /// Claimed, and not started.
+    waiting: VecDeque<Fetched<J>>,
+    running: usize,
+    unrecorded: usize,
+    errand: Option<Order>,
+    /// An ordinary job is believed to be due.
+    has_backlog: bool,
+    /// The last claim was made for its own sake, and got nothing.
+    is_contended: bool,
+    next_look: Duration,
+    last_look: Duration,
+    suspects: Suspects,
+    can_renew: bool,
+    is_stopping: bool,
+}
+
+impl<J> Scheduler<J> {
+    pub fn new(concurrency: usize, poll_interval: Duration) -> Self {
+        Self {
+            concurrency,
+            poll_interval,
+            waiting: VecDeque::new(),
+            running: 0,
+            unrecorded: 0,
+            errand: None,
+            has_backlog: false,
+            is_contended: false,
+            next_look: Duration::ZERO,
+            last_look: Duration::ZERO,
+            suspects: Suspects::default(),
+            can_renew: false,
+            is_stopping: false,
+        }
+    }
+
+    pub fn handle(&mut self, now: Duration, event: Event<J>) {
+        match event {
+            Event::Woken => self.has_backlog = true,
+            Event::Renewed => self.can_renew = true,
+            Event::Stopping => self.is_stopping = true,
+            Event::Looked { ordinary, suspect } => self.looked(now, ordinary, suspect),
+            Event::LookFailed => (self.errand, self.last_look) = (None, now),
+            Event::Exchanged { claimed, recorded } => self.exchanged(now, claimed, recorded),
+            Event::Ended { is_suspect } => {
+                self.running -= 1;
+                self.unrecorded += 1;
+                if is_suspect {
+                    self.suspects.ended(now);
+                    self.next_look = now;
+                }
+            }
+        }
+    }
+
+    fn looked(&mut self, now: Duration, ordinary: Option<Duration>, suspect: Option<Duration>) {
+        let is_contended = std::mem::take(&mut self.is_contended);
+        let until = |due: Option<Duration>| match due {
+            Some(Duration::ZERO) if is_contended => CONTENTION_PAUSE,
+            due => due.unwrap_or(Duration::MAX),
+        };
+        let (ordinary, suspect) = (until(ordinary), until(suspect));
+        self.has_backlog |= ordinary.is_zero();
+        let suspect =
+            if self.suspects.looked(now, suspect.is_zero()) { CONTENTION_PAUSE } else { suspect };
+        let coming = [ordinary, suspect].into_iter().filter(|wait| !wait.is_zero());
+        self.next_look = now + coming.fold(self.poll_interval, Duration::min);
+        (self.errand, self.last_look) = (None, now);
+    }
+
+    fn exchanged(&mut self, now: Duration, claimed: Option<Vec<Fetched<J>>>, recorded: usize) {
+        let Some(Order::Exchange(request)) = self.errand.take() else { return };
+        self.unrecorded -= recorded;
+        let Some(claimed) = claimed else {
+            self.has_backlog |= request.most > 0;
+            return;
+        };
+        self.is_contended = request.most > 0 && claimed.is_empty() && recorded == 0;
+        if request.is_for_suspect {
+            self.suspects.claimed(now, claimed.first().map(|suspect| suspect.is_last_chance));
+            self.next_look = now;
+        } else if claimed.len() < request.most {
+            self.next_look = now;
+        } else if request.most > 0 {
+            self.has_backlog = true;
+        } else {
+            // A retry that was just recorded may be due before the next look.
+            self.next_look = now;
+        }
+        if request.is_for_suspect && claimed.iter().any(|it| !it.is_startable || self.is_stopping) {
+            self.suspects.ended(now);
+        }
+        self.waiting.extend(claimed);
+    }
+
+    /// What to do with the next job that is in hand.
+    pub fn next_move(&mut self, _now: Duration) -> Option<Move<J>> {
+        if self.is_stopping || !self.waiting.front()?.is_startable {
+            let job = self.waiting.pop_front()?.job;
+            self.unrecorded += 1;
+            return Some(Move::HandBack(job));
+        }
+        if self.running == self.concurrency {
+            return None;
+        }
+        self.running += 1;
+        self.waiting.pop_front().map(|fetched| Move::Start(fetched.job))
+    }
+
+    /// What to ask of the database, once no move is left. `batch` gives the number of results that
+    /// an exchange would carry.
+    pub fn next_errand(&mut self, now: Duration, batch: impl FnOnce() -> usize) -> Option<Order> {
+        if self.errand.is_some() {
+            return None;
+        }
+        self.suspects.advance(now);
+        // Results go first, but a steady trickle of them must not hide a suspect for ever.
+        let is_blind = now >= self.last_look + self.poll_interval;
+        let wants_look = self.wants_look() && now >= self.next_look;
+        if wants_look && (is_blind || self.unrecorded == 0) {
+            self.errand = Some(Order::Look);
+            return self.errand;
+        }
+        let request = self.request(now, batch());
+        let wants_claim = request.most > 0
+            && (self.has_backlog || request.is_for_suspect || self.suspects.owes_turn());
+        if self.unrecorded > 0 || wants_claim {
+            if request.most > 0 && !request.is_for_suspect {
+                // Cleared now, so that a wake during the claim is not lost.
+                self.has_backlog = false;
+                self.suspects.others_had_a_turn();
+            }
+            self.errand = Some(Order::Exchange(request));
+        }
+        self.errand
+    }
+
+    fn request(&self, now: Duration, batch: usize) -> Request {
+        let busy = self.running + self.waiting.len();
+        let room = match self.is_stopping || !self.can_renew {
+            true => 0,
+            false => self.concurrency.saturating_sub(busy + self.unrecorded - batch),
+        };
+        let is_for_suspect = room > 0 && self.suspects.may_start(now, busy);
+        let most = match self.suspects.holds_others_back() {
+            true => usize::from(is_for_suspect),
+            false => room,
+        };
+        // Results that keep failing to be recorded must not let claims pile up behind them.
+        Request { most, is_for_suspect, is_independent: busy + self.unrecorded <= self.concurrency }
+    }
+
+    fn wants_look(&self) -> bool {
+        !self.is_stopping && self.running + self.waiting.len() < self.concurrency
+    }
+
+    /// When to ask for orders again, if nothing happens first.
+    pub fn alarm(&self, now: Duration) -> Option<Duration> {
+        let look = (self.errand.is_none() && self.wants_look()).then_some(self.next_look);
+        [look, self.suspects.alarm().filter(|at| *at > now)].into_iter().flatten().min()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+
+    /// A look is not waited for.
+    pub fn is_done(&self) -> bool {
+        self.is_stopping
+            && self.waiting.len() + self.running + self.unrecorded == 0
+            && !matches!(self.errand, Some(Order::Exchange(_)))
+    }
+}

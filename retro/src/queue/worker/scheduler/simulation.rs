@@ -1,0 +1,338 @@
+//! Several schedulers on one modelled queue, through seeded histories of results, crashes, pauses
+//! and outages. A scheduler is no public API, and only here does it run without a clock.
+
+use std::time::Duration;
+
+use rand::rngs::Xoshiro256PlusPlus as Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::{Event, Fetched, Move, Order, Scheduler};
+use crate::queue::worker::streak::{Streak, heartbeat};
+
+const TICK: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(200);
+const LEASE: Duration = Duration::from_secs(2);
+/// A poll, a look and a claim, each behind one errand that was under way.
+const LONGEST_IDLE: Duration = Duration::from_millis(600);
+/// Clearing for a suspect, and then watching it.
+const SUSPECTS_PAUSE: Duration = Duration::from_secs(4);
+const FAULTS_END: Duration = Duration::from_secs(6);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    Waiting,
+    Running,
+    Finished,
+}
+
+struct Row {
+    state: State,
+    due_at: Duration,
+    token: u64,
+    lapses: u8,
+    takes: Duration,
+    failures_left: u8,
+    is_poison: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Delivery {
+    job: usize,
+    token: u64,
+    lapses: u8,
+    was_due_at: Duration,
+    claimed_at: Duration,
+}
+
+struct Worker {
+    scheduler: Scheduler<Delivery>,
+    concurrency: usize,
+    /// With the time at which each ends.
+    running: Vec<(Delivery, Duration)>,
+    /// With whether each has run.
+    results: Vec<(Delivery, bool)>,
+    held: Vec<Delivery>,
+    errand: Option<(Order, usize)>,
+    alarm: Option<Duration>,
+    streak: Streak,
+    next_beat: Duration,
+    paused_until: Duration,
+    idle_for: Duration,
+    last_suspicion: Option<Duration>,
+}
+
+impl Worker {
+    fn new(concurrency: usize) -> Self {
+        Self {
+            scheduler: Scheduler::new(concurrency, POLL),
+            concurrency,
+            running: Vec::new(),
+            results: Vec::new(),
+            held: Vec::new(),
+            errand: None,
+            alarm: Some(Duration::ZERO),
+            streak: Streak::new(LEASE),
+            next_beat: Duration::ZERO,
+            paused_until: Duration::ZERO,
+            idle_for: Duration::ZERO,
+            last_suspicion: None,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    crashes: u32,
+    suspects: u32,
+    lapses: u32,
+}
+
+struct World<'a> {
+    rng: Rng,
+    now: Duration,
+    down_until: Duration,
+    rows: Vec<Row>,
+    /// The deliveries of workers that were killed or paused, as a job and a token.
+    excused: Vec<(usize, u64)>,
+    tally: &'a mut Tally,
+}
+
+impl World<'_> {
+    fn ticks(&mut self, most: u32) -> Duration {
+        TICK * self.rng.random_range(0..most)
+    }
+
+    fn add_job(&mut self) {
+        let takes = match self.rng.random_range(0..12) {
+            0 => self.ticks(120),
+            1..4 => self.ticks(6),
+            _ => Duration::ZERO,
+        };
+        let row = Row {
+            state: State::Waiting,
+            due_at: self.ticks(3) * 20,
+            token: 0,
+            lapses: if self.rng.random_bool(0.03) { self.rng.random_range(1..5) } else { 0 },
+            takes,
+            failures_left: self.rng.random_range(0..6) / 4,
+            is_poison: self.rng.random_bool(0.002),
+        };
+        self.rows.push(row);
+    }
+
+    fn waiting(&self, suspects: bool) -> impl Iterator<Item = (usize, &Row)> {
+        let is_listed =
+            move |row: &Row| row.state == State::Waiting && (row.lapses >= 3) == suspects;
+        self.rows.iter().enumerate().filter(move |(_, row)| is_listed(row))
+    }
+
+    fn until_due(&self, suspects: bool) -> Option<Duration> {
+        self.waiting(suspects).map(|(_, row)| row.due_at.saturating_sub(self.now)).min()
+    }
+
+    fn crash(&mut self, worker: &mut Worker) {
+        self.excused.extend(worker.held.iter().map(|held| (held.job, held.token)));
+        *worker = Worker::new(worker.concurrency);
+        self.tally.crashes += 1;
+    }
+
+    fn strike(&mut self, worker: &mut Worker) {
+        match self.rng.random_range(0..300) {
+            0 => self.crash(worker),
+            1 => {
+                self.excused.extend(worker.held.iter().map(|held| (held.job, held.token)));
+                worker.paused_until = self.now + self.ticks(80);
+            }
+            2 => self.down_until = self.down_until.max(self.now + self.ticks(80)),
+            _ => {}
+        }
+    }
+
+    fn step(&mut self, worker: &mut Worker) {
+        let now = self.now;
+        let mut events = Vec::from_iter(self.beat(worker));
+        events.extend(worker.errand.take().map(|errand| self.answer(worker, errand)));
+        loop {
+            let ended: Vec<_>;
+            (ended, worker.running) = worker.running.iter().partition(|(_, end)| *end <= now);
+            for (delivery, _) in ended {
+                worker.results.push((delivery, true));
+                events.push(Event::Ended { is_suspect: delivery.lapses >= 3 });
+            }
+            // Like the real one, it asks only after an event or an alarm.
+            if events.is_empty() && worker.alarm.is_none_or(|at| at > now) {
+                return;
+            }
+            events.drain(..).for_each(|event| worker.scheduler.handle(now, event));
+            let mut has_moved = false;
+            while let Some(order) = worker.scheduler.next_move(now) {
+                has_moved = true;
+                match order {
+                    Move::HandBack(delivery) => worker.results.push((delivery, false)),
+                    Move::Start(delivery) if self.rows[delivery.job].is_poison => {
+                        return self.crash(worker);
+                    }
+                    Move::Start(delivery) => self.start(worker, delivery),
+                }
+            }
+            if !has_moved {
+                break;
+            }
+            worker.alarm = Some(now);
+        }
+        let batch = worker.results.len();
+        worker.errand = worker.scheduler.next_errand(now, || batch).map(|order| (order, batch));
+        worker.alarm = worker.scheduler.alarm(now);
+    }
+
+    fn start(&mut self, worker: &mut Worker, delivery: Delivery) {
+        worker.running.push((delivery, self.now + self.rows[delivery.job].takes));
+        assert!(worker.running.len() <= worker.concurrency, "over its concurrency");
+        assert!(self.now - delivery.claimed_at <= Duration::from_millis(250), "started late");
+        let suspects = worker.running.iter().filter(|(running, _)| running.lapses >= 3);
+        assert!(suspects.count() <= 1, "two suspects at once");
+        let is_last =
+            |(running, _): &(Delivery, _)| running.lapses == 4 && running.job != delivery.job;
+        assert!(!worker.running.iter().any(is_last), "started beside a last chance");
+        self.tally.suspects += u32::from(delivery.lapses >= 3);
+    }
+
+    /// Renews, and reaps when the streak allows.
+    fn beat(&mut self, worker: &mut Worker) -> Option<Event<Delivery>> {
+        if self.now < worker.next_beat {
+            return None;
+        } else if self.now < self.down_until {
+            worker.streak.failed();
+            worker.next_beat = self.now + self.ticks(10);
+            return None;
+        }
+        worker.next_beat = self.now + heartbeat(LEASE);
+        for held in &worker.held {
+            if self.rows[held.job].token == held.token {
+                self.rows[held.job].due_at = self.now + LEASE;
+            }
+        }
+        let may_reap = worker.streak.succeeded(self.now);
+        for (job, row) in self.rows.iter_mut().enumerate().filter(|_| may_reap) {
+            if row.state == State::Running && row.due_at <= self.now {
+                assert!(self.excused.contains(&(job, row.token)), "reaped from a healthy worker");
+                (row.token, row.lapses) = (row.token + 1, row.lapses + 1);
+                row.state = if row.lapses == 5 { State::Finished } else { State::Waiting };
+                self.tally.lapses += 1;
+            }
+        }
+        Some(Event::Renewed)
+    }
+
+    fn answer(&mut self, worker: &mut Worker, (order, batch): (Order, usize)) -> Event<Delivery> {
+        let request = match order {
+            Order::Look if self.now < self.down_until => return Event::LookFailed,
+            Order::Look => {
+                return Event::Looked {
+                    ordinary: self.until_due(false),
+                    suspect: self.until_due(true),
+                };
+            }
+            _ if self.now < self.down_until => {
+                return Event::Exchanged { claimed: None, recorded: 0 };
+            }
+            Order::Exchange(request) => request,
+        };
+        for (delivery, has_run) in worker.results.drain(..batch) {
+            worker.held.retain(|held| (held.job, held.token) != (delivery.job, delivery.token));
+            self.settle(delivery, has_run);
+        }
+        let due = self.waiting(request.is_for_suspect).filter(|(_, row)| row.due_at <= self.now);
+        let mut due: Vec<_> = due.map(|(job, row)| (row.due_at, row.token, job)).collect();
+        due.sort();
+        due.truncate(request.most);
+        let take = |(was_due_at, _, job): (Duration, u64, usize)| {
+            let row = &mut self.rows[job];
+            (row.state, row.token, row.due_at) = (State::Running, row.token + 1, self.now + LEASE);
+            let job = Delivery {
+                job,
+                token: row.token,
+                lapses: row.lapses,
+                was_due_at,
+                claimed_at: self.now,
+            };
+            worker.held.push(job);
+            Fetched { job, is_startable: true, is_last_chance: job.lapses == 4 }
+        };
+        Event::Exchanged { claimed: Some(due.into_iter().map(take).collect()), recorded: batch }
+    }
+
+    fn settle(&mut self, delivery: Delivery, has_run: bool) {
+        let retry_at = self.now + self.ticks(10);
+        let row = &mut self.rows[delivery.job];
+        if row.token != delivery.token {
+            return;
+        }
+        row.token += 1;
+        if !has_run {
+            (row.state, row.due_at) = (State::Waiting, delivery.was_due_at);
+        } else if row.failures_left > 0 {
+            (row.state, row.due_at, row.lapses) = (State::Waiting, retry_at, 0);
+            row.failures_left -= 1;
+        } else {
+            row.state = State::Finished;
+        }
+    }
+
+    /// No due job waits while a slot is free, a suspect's short pause aside.
+    fn check_is_busy(&self, worker: &mut Worker) {
+        let is_due = |suspects| self.until_due(suspects) == Some(Duration::ZERO);
+        let lapses = || worker.running.iter().map(|(running, _)| running.lapses);
+        if is_due(true) || lapses().any(|lapses| lapses >= 3) {
+            worker.last_suspicion = Some(self.now);
+        }
+        let is_excused =
+            self.now < self.down_until + heartbeat(LEASE) || lapses().any(|lapses| lapses == 4);
+        let has_just_claimed = worker.held.iter().any(|held| held.claimed_at == self.now);
+        let is_idle = worker.running.len() < worker.concurrency && !has_just_claimed;
+        let could_run = is_due(false) || (is_due(true) && lapses().all(|lapses| lapses < 3));
+        worker.idle_for = if is_idle && could_run && !is_excused {
+            worker.idle_for + TICK
+        } else {
+            Duration::ZERO
+        };
+        let suspects_are_near =
+            worker.last_suspicion.is_some_and(|at| self.now - at <= worker.idle_for + POLL);
+        let allowed = LONGEST_IDLE + SUSPECTS_PAUSE * u32::from(suspects_are_near);
+        assert!(worker.idle_for <= allowed, "idle for {:?} at {:?}", worker.idle_for, self.now);
+    }
+}
+
+fn play(seed: u64, tally: &mut Tally) {
+    let (rng, now) = (Rng::seed_from_u64(seed), Duration::ZERO);
+    let mut world =
+        World { rng, now, down_until: now, rows: Vec::new(), excused: Vec::new(), tally };
+    (0..world.rng.random_range(1..40)).for_each(|_| world.add_job());
+    let count = world.rng.random_range(1..4);
+    let mut workers: Vec<Worker> =
+        (0..count).map(|_| Worker::new(world.rng.random_range(1..5))).collect();
+    while world.rows.iter().any(|row| row.state != State::Finished) {
+        assert!(world.now < Duration::from_secs(300), "a job never ended");
+        for worker in &mut workers {
+            if world.now < FAULTS_END {
+                world.strike(worker);
+            }
+            if world.now >= worker.paused_until {
+                world.step(worker);
+                world.check_is_busy(worker);
+            }
+        }
+        world.now += TICK;
+    }
+}
+
+#[test]
+fn every_history_ends_every_job_within_the_limits() {
+    let mut tally = Tally::default();
+    for seed in 0..2_000 {
+        let played =
+            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| play(seed, &mut tally)));
+        assert!(played.is_ok(), "seed {seed}");
+    }
+    assert!(tally.crashes.min(tally.suspects).min(tally.lapses) > 500, "{tally:?}");
+}

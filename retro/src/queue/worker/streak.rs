@@ -1,0 +1,42 @@
+//! How long a worker's writes have gone through without a break. It reads no clock.
+//!
+//! A lease that lapsed while nobody could write says nothing about its owner. So a worker reaps
+//! only once owners have had time to get back.
+
+use std::time::Duration;
+
+/// Owners try again at least every heartbeat, and reconnect within two seconds.
+const LONGEST_WARM_UP: Duration = Duration::from_secs(5);
+/// This is also how soon a cancelled job is dropped.
+const LONGEST_HEARTBEAT: Duration = Duration::from_millis(500);
+
+pub fn heartbeat(lease: Duration) -> Duration {
+    LONGEST_HEARTBEAT.min(lease / 4)
+}
+
+pub struct Streak {
+    lease: Duration,
+    /// When its first write ended, and its last.
+    span: Option<(Duration, Duration)>,
+}
+
+impl Streak {
+    pub fn new(lease: Duration) -> Self {
+        Self { lease, span: None }
+    }
+
+    pub fn failed(&mut self) {
+        self.span = None;
+    }
+
+    /// Says whether the worker may reap what had lapsed at this write.
+    ///
+    /// One that ends late was held up, or the worker was, and is a break too.
+    pub fn succeeded(&mut self, now: Duration) -> bool {
+        let longest_gap = Duration::from_secs(2).min(self.lease / 2);
+        let unbroken = self.span.filter(|(_, last)| now - *last <= longest_gap);
+        let first = unbroken.map_or(now, |(first, _)| first);
+        self.span = Some((first, now));
+        now - first >= LONGEST_WARM_UP.min(self.lease)
+    }
+}
