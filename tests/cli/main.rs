@@ -1,6 +1,6 @@
 //! The `retro` command, run as a user runs it.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
 use retro::queue::{Job, Queue};
@@ -15,6 +15,7 @@ on_both_stores!(
     show_and_list_escape_stored_text,
     cancel_and_replay_change_only_what_they_can,
     purge_asks_first,
+    purge_deletes_only_what_it_asked_about,
 );
 
 const HOSTILE: &str = "\u{1b}[2J\nforged\u{9b}\u{202e}\0";
@@ -128,6 +129,30 @@ async fn purge_asks_first(store: Store) {
     assert_eq!(queue.count_dead(None).await.unwrap(), 3);
     assert_eq!(run_with_input(&store.url, "dead purge 1", "Y\n").out, "purged 1 job\n");
     assert_eq!(run(&store.url, "dead purge --all --yes").out, "purged 2 jobs\n");
+}
+
+async fn purge_deletes_only_what_it_asked_about(store: Store) {
+    let queue = populate(&store).await;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_retro"));
+    command.args(["--url", &store.url, "dead", "purge", "--all"]);
+    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    let mut question = [0; 8];
+    child.stderr.as_mut().unwrap().read_exact(&mut question).unwrap();
+    assert_eq!(&question, b"Delete 3");
+    store.connect().await.run("UPDATE retro_jobs SET state = 'dead' WHERE id = 4").await;
+    child.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"purged 3 jobs\n");
+    assert_eq!(queue.dead_ids(None).await.unwrap(), [4.into()]);
+}
+
+#[tokio::test]
+async fn the_path_of_a_file_names_its_queue() {
+    let store = Store::sqlite();
+    populate(&store).await.close().await;
+    let odd = store.path("100%25?.db");
+    std::fs::rename(store.path("jobs.db"), &odd).unwrap();
+    assert_eq!(run(odd.to_str().unwrap(), "stats --max-dead 2").status, 3);
 }
 
 #[test]

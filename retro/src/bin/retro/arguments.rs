@@ -11,7 +11,7 @@ use crate::terminal;
 #[derive(Parser)]
 #[command(name = "retro", version)]
 pub struct Arguments {
-    /// The queue: sqlite://PATH or postgres://USER@HOST/DATABASE
+    /// The queue: a SQLite file, sqlite://PATH or postgres://USER@HOST/DATABASE
     #[arg(long, env = "RETRO_URL", hide_env_values = true, global = true)]
     pub url: Option<String>,
     /// Print JSON, for scripts

@@ -36,10 +36,18 @@ impl Report {
 pub async fn run(arguments: &Arguments) -> Outcome {
     let url =
         arguments.url.as_deref().ok_or("no queue is named; pass --url URL or set RETRO_URL")?;
-    let queue = Queue::open_existing(url).await?;
+    let queue = Queue::open_existing(&as_url(url)).await?;
     let outcome = run_on(&queue, &arguments.command).await;
     queue.close().await;
     outcome
+}
+
+/// The path of a file that exists is a SQLite queue.
+fn as_url(text: &str) -> String {
+    match std::path::Path::new(text).is_file() {
+        true => format!("sqlite:{}", text.replace('%', "%25").replace('?', "%3F")),
+        false => text.to_owned(),
+    }
 }
 
 async fn run_on(queue: &Queue, command: &Command) -> Outcome {
@@ -78,21 +86,21 @@ async fn purge(
     Selection { id, task, .. }: &Selection,
     is_confirmed: bool,
 ) -> Outcome {
-    let count = match id {
+    let ids = match id {
         Some(id) => match queue.inspect(*id).await?.state() {
-            JobState::Dead => 1,
+            JobState::Dead => vec![*id],
             state => return Err(Error::NotDead(*id, state).into()),
         },
-        None => queue.count_dead(task.as_deref()).await?,
+        None => queue.dead_ids(task.as_deref()).await?,
     };
+    let count = ids.len() as u64;
     let question = format!("Delete {} for good?", terminal::counted(count, "dead letter"));
     if count > 0 && !is_confirmed && !terminal::confirm(&question)? {
         return Err("nothing was purged; answer `y`, or pass --yes".into());
     }
     let jobs = match id {
-        _ if count == 0 => 0,
         Some(id) => queue.purge(*id).await.map(|()| 1)?,
-        None => queue.purge_all(task.as_deref()).await?,
+        None => queue.purge_listed(&ids).await?,
     };
     Ok(Report::Changed { verb: "purged", jobs })
 }
