@@ -5,6 +5,7 @@ use super::{Error, Job, JobHandle, Queue};
 
 impl Queue {
     /// Stores a job. Once this returns, the job survives a crash of any process or the database.
+    /// Concurrent calls share a commit.
     ///
     /// # Errors
     ///
@@ -12,7 +13,9 @@ impl Queue {
     /// [`Error::Database`] ask [`Error::may_have_been_applied`]. If so, a
     /// [unique](Job::unique) key makes it safe to try again.
     pub async fn enqueue<T>(&self, job: Job<T>) -> Result<JobHandle<T>, Error> {
-        Ok(self.enqueue_all([job]).await?.remove(0))
+        let id = self.store.insert_shared(self.check(job)?).await?;
+        self.store.wake_workers();
+        Ok(JobHandle::new(self, id))
     }
 
     /// Stores all the jobs or none, and gives their handles in order.

@@ -2,19 +2,12 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::store::Store;
 use super::store::failure::may_pass;
+use super::store::{LONGEST_PAUSE, Store};
 use super::{Error, JobId, JobRecord, JobState, Queue};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(2);
-/// Well within the time for which a finished job is always kept.
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// A poll that takes longer is on a silent connection or behind a lock, and is made again.
-const POLL_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A stored job whose output is a `T`. Dropping the handle does nothing to the job.
 pub struct JobHandle<T> {
@@ -60,7 +53,7 @@ impl<T> JobHandle<T> {
 
     /// Waits until the job is finished, through any outage of the database, and gives its output.
     ///
-    /// It polls, at most every 250 ms once the job has taken that long.
+    /// All of a queue's waits share one poll, which slows to every 250 ms while nothing finishes.
     ///
     /// # Errors
     ///
@@ -69,20 +62,17 @@ impl<T> JobHandle<T> {
     where
         T: DeserializeOwned,
     {
-        let mut store = self.queue.store.clone();
-        store.timeout = store.timeout.min(POLL_PATIENCE);
-        // Not an `Ok` rule, which would report every poll as a retry.
-        let mut pauses = crate::exponential(1.5, FIRST_PAUSE).cap(LONGEST_PAUSE).delays();
-        loop {
-            match finished(&store, self.id).await? {
-                Some(JobRecord { output: Some(json), .. }) => {
-                    return serde_json::from_str(&json)
-                        .map_err(|error| Error::BadOutput(self.id, error));
-                }
-                Some(record) => return Err(Error::Failed(Box::new(record))),
-                None => tokio::time::sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await,
+        let json = loop {
+            if let Some(json) = self.queue.store.until_finished(self.id).await {
+                break json;
             }
-        }
+            match finished(&self.queue.store.for_polling(), self.id).await? {
+                Some(JobRecord { output: Some(json), .. }) => break json,
+                Some(record) => return Err(Error::Failed(Box::new(record))),
+                None => tokio::time::sleep(LONGEST_PAUSE).await,
+            }
+        };
+        serde_json::from_str(&json).map_err(|error| Error::BadOutput(self.id, error))
     }
 
     /// Cancels the job, and says whether it did: a finished job stays as it is.
@@ -103,9 +93,6 @@ impl<T> JobHandle<T> {
 
 #[crate::retro(on = Error::Database(e) if may_pass(e) => exponential(2, 50ms).cap(LONGEST_PAUSE))]
 async fn finished(store: &Store, id: JobId) -> Result<Option<JobRecord>, Error> {
-    if !store.state(id).await?.ok_or(Error::UnknownJob(id))?.is_finished() {
-        return Ok(None);
-    }
     // A dead letter may have been replayed since.
     let record = store.record(id).await?.ok_or(Error::UnknownJob(id))?;
     Ok(Some(record).filter(|record| record.state().is_finished()))

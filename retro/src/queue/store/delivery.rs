@@ -68,6 +68,10 @@ impl Claimed {
         Lease { job: self.id.into(), token: self.token }
     }
 
+    pub(super) fn place_in_line(&self) -> impl Ord + use<> {
+        (self.was_due_at, self.token, self.id)
+    }
+
     pub fn is_suspect(&self) -> bool {
         self.lapses >= LAPSES_TO_ISOLATE
     }

@@ -7,11 +7,25 @@ use super::session::{Intent, Transaction};
 use super::{Argument, Claimed, Connection, Lease, Line, Row, Settlement, Statement, json, millis};
 use crate::queue::JobId;
 
+/// The names that a worker has registered.
+pub struct Tasks {
+    json: String,
+    #[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
+    is_one: bool,
+}
+
+impl Tasks {
+    pub fn new<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> Self {
+        Self { is_one: names.len() == 1, json: serde_json::Value::from_iter(names).to_string() }
+    }
+}
+
 /// What to claim.
 pub struct Claim<'a> {
-    /// A JSON array of task names.
-    pub tasks: &'a str,
+    pub tasks: &'a Tasks,
     pub most: usize,
+    /// Beyond this many, it takes jobs only while none has lapsed.
+    pub free: usize,
     pub lease: Duration,
     pub is_for_suspect: bool,
 }
@@ -49,7 +63,7 @@ impl Line {
         };
         transaction.commit().await?;
         self.keep(session);
-        claimed.sort_unstable_by_key(|job| (job.was_due_at, job.token, job.id));
+        claimed.sort_unstable_by_key(Claimed::place_in_line);
         Ok(Exchanged {
             claimed,
             stored: stored.iter().map(Lease::read).collect::<sqlx::Result<_>>()?,
@@ -76,8 +90,8 @@ impl Line {
     }
 
     /// It takes no lock.
-    pub async fn next_due(&mut self, tasks: &str) -> sqlx::Result<NextDue> {
-        let rows = self.read(|sql| &sql.next_due, &[tasks.into()]).await?;
+    pub async fn next_due(&mut self, tasks: &Tasks) -> sqlx::Result<NextDue> {
+        let rows = self.read(|sql| &sql.next_due, &[tasks.json.as_str().into()]).await?;
         let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
         let until = |millis: i64| Duration::from_millis(millis.try_into().unwrap_or(0));
         Ok(NextDue {
@@ -92,7 +106,7 @@ impl Claim<'_> {
     fn arguments(&self, reply_bytes: usize) -> [Argument<'_>; 5] {
         let number = |number: usize| i64::try_from(number).unwrap_or(i64::MAX).into();
         [
-            self.tasks.into(),
+            self.tasks.json.as_str().into(),
             number(self.most),
             millis(self.lease).into(),
             i64::from(self.is_for_suspect).into(),
@@ -101,14 +115,40 @@ impl Claim<'_> {
     }
 }
 
+/// Most results are successes with no output on a first delivery, and a list of ids settles those
+/// with much less work.
+struct Batch {
+    plain: String,
+    others: Option<String>,
+}
+
+impl Batch {
+    fn of(results: &[Settlement]) -> sqlx::Result<Self> {
+        let is_plain = |result: &&Settlement| {
+            result.lease.token == 1 && result.output.as_deref() == Some("null")
+        };
+        let (plain, others): (Vec<_>, Vec<_>) = results.iter().partition(is_plain);
+        let plain: Vec<i64> = plain.iter().map(|result| result.lease.job).collect();
+        Ok(Self {
+            plain: json(&plain)?,
+            others: (!others.is_empty()).then(|| json(&others)).transpose()?,
+        })
+    }
+}
+
 impl Transaction<'_> {
+    #[cfg(feature = "queue-sqlite")]
     async fn settle(&mut self, results: &[Settlement]) -> sqlx::Result<Vec<Row>> {
+        let Batch { plain, others } = Batch::of(results)?;
+        if plain != "[]" {
+            self.execute(|sql| &sql.succeed, &[plain.as_str().into()]).await?;
+        }
+        let Some(others) = others else { return Ok(Vec::new()) };
         let settle: Statement = match results.iter().all(|result| result.output.is_some()) {
-            _ if results.is_empty() => return Ok(Vec::new()),
             true => |sql| &sql.settle,
             false => |sql| &sql.settle_and_list,
         };
-        self.rows(settle, &[json(results)?.as_str().into()]).await
+        self.rows(settle, &[others.as_str().into()]).await
     }
 
     /// One statement, so that a worker which is paused holds no lock. For the same reason its reply
@@ -119,12 +159,14 @@ impl Transaction<'_> {
         results: &[Settlement],
         claim: &Claim<'_>,
     ) -> sqlx::Result<(Vec<Claimed>, Vec<Row>)> {
-        if claim.most == 0 {
-            return Ok((Vec::new(), self.settle(results).await?));
-        }
-        let results = json(results)?;
-        let arguments = [&claim.arguments(64 << 10)[..], &[results.as_str().into()]].concat();
-        let rows = self.rows(|sql| &sql.settle_and_claim, &arguments).await?;
+        let Batch { plain, others } = Batch::of(results)?;
+        let free = i64::try_from(claim.free).unwrap_or(i64::MAX);
+        let rest = [others.as_deref().unwrap_or("[]").into(), plain.as_str().into(), free.into()];
+        let statement: Statement = match claim.tasks.is_one {
+            true => |sql| &sql.exchange_for_one,
+            false => |sql| &sql.exchange_for_many,
+        };
+        let rows = self.rows(statement, &[&claim.arguments(64 << 10)[..], &rest].concat()).await?;
         let (claimed, stored): (Vec<Row>, _) =
             rows.into_iter().partition(|row| row.text(2).is_ok());
         Ok((claimed.iter().map(Claimed::read).collect::<sqlx::Result<_>>()?, stored))
@@ -137,7 +179,9 @@ impl Transaction<'_> {
             return Ok(Vec::new());
         }
         let rows = self.rows(|sql| &sql.choose, &claim.arguments(4 << 20)).await?;
-        let jobs = rows.iter().map(Claimed::read).collect::<sqlx::Result<Vec<_>>>()?;
+        let mut jobs = rows.iter().map(Claimed::read).collect::<sqlx::Result<Vec<_>>>()?;
+        jobs.sort_unstable_by_key(Claimed::place_in_line);
+        jobs.truncate(jobs.iter().take_while(|job| job.lapses == 0).count().max(claim.free));
         if let Some(first) = jobs.first() {
             let ids = json(&jobs.iter().map(|job| job.id).collect::<Vec<_>>())?;
             let arguments =

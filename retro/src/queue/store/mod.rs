@@ -21,9 +21,11 @@ mod dead;
 mod delivery;
 mod exchange;
 pub(super) mod failure;
+mod group_commit;
 mod insert;
 mod jobs;
 mod line;
+mod mailbox;
 mod operation;
 #[cfg(feature = "queue-postgres")]
 mod postgres;
@@ -33,6 +35,7 @@ mod session;
 mod sqlite;
 mod statements;
 mod upkeep;
+mod waiting;
 mod wake;
 
 use std::fmt::Write;
@@ -44,13 +47,15 @@ use serde::Serialize;
 use connection::{Argument, Row};
 pub(super) use connection::{AsConnection, Connection};
 pub(super) use delivery::{Claimed, Lease, Settlement};
-pub(super) use exchange::{Claim, Exchanged, NextDue};
+pub(super) use exchange::{Claim, Exchanged, NextDue, Tasks};
 use failure::{uncommitted, within};
 pub(super) use insert::NewJob;
 pub(super) use line::{Line, Role};
+use mailbox::Mailbox;
 use session::Session;
 use statements::Statement;
 pub(super) use upkeep::PruneCursor;
+pub(super) use waiting::LONGEST_PAUSE;
 
 use super::Error;
 
@@ -71,6 +76,8 @@ pub struct Store {
     pub(super) server: Server,
     pub(super) timeout: Duration,
     wake: Arc<wake::Wake>,
+    enqueues: Arc<Mailbox<group_commit::Request>>,
+    waiters: Arc<Mailbox<waiting::Waiter>>,
 }
 
 /// What opening the queue found out.
@@ -114,6 +121,8 @@ impl Store {
             server: Server::default(),
             timeout: DEFAULT_TIMEOUT,
             wake: Arc::default(),
+            enqueues: Arc::default(),
+            waiters: Arc::default(),
         }
     }
 

@@ -28,7 +28,7 @@ pub static DIALECT: Dialect = Dialect {
     poll_interval: super::wake::UNANNOUNCED_POLL,
     now: "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
     skip_locked: "",
-    ids: "SELECT value FROM json_each($1)",
+    ids: |argument| format!("SELECT value AS job FROM json_each({argument})"),
     tasks: TASKS,
     unpack: |argument, fields| {
         let fields: String =
@@ -61,6 +61,8 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
         .create_if_missing(access == Access::Create)
         .synchronous(SqliteSynchronous::Full)
         .busy_timeout(BUSY_TIMEOUT);
+    // Room for a whole claim, so that its rows do not pass between two threads a few at a time.
+    let options = options.row_buffer_size(2_048).pragma("temp_store", "MEMORY");
     // There is one writer at a time anyway, and waiting for the pool is fairer and quicker than
     // SQLite's sleeping. The connection is never retired, as an in-memory queue lives in it.
     let pool = SqlitePoolOptions::new().max_connections(1).idle_timeout(None).max_lifetime(None);

@@ -104,7 +104,10 @@ impl Coordinator {
             }
             Reply::Exchanged(mut round) => {
                 let fetched = |job: Arc<Hold>| Fetched {
+                    bytes: job.job.bytes,
                     is_startable: !job.job.lacks_body,
+                    has_lapsed: job.job.lapses > 0,
+                    is_suspect: job.job.is_suspect(),
                     is_last_chance: job.job.is_on_last_chance(),
                     job,
                 };

@@ -8,7 +8,7 @@ use super::scheduler::Request;
 use crate::CancellationToken;
 use crate::queue::store::failure::{is_refusal, is_timeout, may_pass};
 use crate::queue::store::{
-    Claim, Claimed, Exchanged, Lease, Line, NextDue, Role, Settlement, Store,
+    Claim, Claimed, Exchanged, Lease, Line, NextDue, Role, Settlement, Store, Tasks,
 };
 
 /// From this size a batch costs the server more than a flush does, so it pays to settle and claim
@@ -21,8 +21,7 @@ pub struct Exchange {
     line: Line,
     /// For settling beside a claim.
     spare: Line,
-    /// The registered names, as JSON.
-    tasks: String,
+    tasks: Tasks,
     lease: Duration,
     shutdown: CancellationToken,
     backoff: Backoff,
@@ -44,7 +43,7 @@ pub struct Round {
 }
 
 impl Exchange {
-    pub fn new(store: &Store, tasks: String, lease: Duration, shutdown: CancellationToken) -> Self {
+    pub fn new(store: &Store, tasks: Tasks, lease: Duration, shutdown: CancellationToken) -> Self {
         let line = || Line::new(store, Role::Ordinary, first_patience(store, lease));
         let backoff = Backoff::new(module_path!(), LONGEST_PAUSE.min(lease / 4));
         Self {
@@ -97,7 +96,7 @@ impl Exchange {
             (sent, _) => _ = self.outlive("exchange", sent).await?,
         }
         if let Some(claimed) = &mut round.claimed {
-            let fetched = self.line.fetch_bodies(claimed).await;
+            let fetched = self.line.fetch_bodies(within_bytes(claimed, request)).await;
             if let Err(error) = fetched {
                 self.outlive::<()>("fetch", Err(error)).await?;
             }
@@ -114,8 +113,8 @@ impl Exchange {
             };
             connected?;
         }
-        let Request { most, is_for_suspect, is_independent } = request;
-        let claim = Claim { tasks: &self.tasks, most, lease: self.lease, is_for_suspect };
+        let Request { most, free, is_for_suspect, is_independent, .. } = request;
+        let claim = Claim { tasks: &self.tasks, most, free, lease: self.lease, is_for_suspect };
         let is_large = most.min(round.unsent.len()) >= LARGE_BATCH;
         if !(is_large && is_independent && self.store.has_row_locks()) {
             let Exchanged { claimed, stored } = self.line.exchange(&round.unsent, &claim).await?;
@@ -136,8 +135,13 @@ impl Exchange {
 
     /// One result can fail a whole batch, so each is sent alone.
     async fn sift(&mut self, round: &mut Round) -> sqlx::Result<()> {
-        let nothing =
-            Claim { tasks: &self.tasks, most: 0, lease: self.lease, is_for_suspect: false };
+        let nothing = Claim {
+            tasks: &self.tasks,
+            most: 0,
+            free: 0,
+            lease: self.lease,
+            is_for_suspect: false,
+        };
         while let Some(result) = round.unsent.pop() {
             match self.line.exchange(std::slice::from_ref(&result), &nothing).await {
                 Ok(exchanged) => {
@@ -180,4 +184,17 @@ impl Exchange {
 /// Short, so that a silent connection is replaced inside the lease.
 fn first_patience(store: &Store, lease: Duration) -> Duration {
     (lease / 3).max(Duration::from_secs(1)).min(store.timeout)
+}
+
+/// The jobs that the worker has the memory for. The others stay without a body, and go back.
+fn within_bytes(claimed: &mut [Claimed], request: Request) -> &mut [Claimed] {
+    let mut bytes = 0;
+    let fits = |job: &&Claimed| {
+        bytes += job.bytes;
+        bytes <= request.bytes_ahead
+    };
+    let ahead = claimed.iter().skip(request.free).take_while(fits).count();
+    let (kept, surplus) = claimed.split_at_mut(claimed.len().min(request.free + ahead));
+    surplus.iter_mut().for_each(|job| job.lacks_body = true);
+    kept
 }

@@ -50,10 +50,14 @@ impl Maintenance {
                 Ok(()) => reaping.reset(),
                 Err(error) => tokio::time::sleep(reaping.after("reap", &error)).await,
             }
-            if Instant::now() >= self.next_prune {
+            // It goes on until it has caught up, but stops to reap after each heartbeat.
+            while Instant::now() >= self.next_prune {
                 match self.prune().await {
                     Ok(()) => pruning.reset(),
                     Err(error) => self.next_prune = Instant::now() + pruning.after("prune", &error),
+                }
+                if beats.has_changed().unwrap_or(true) {
+                    break;
                 }
             }
         }

@@ -26,6 +26,7 @@ use self::maintenance::Maintenance;
 use self::outbox::Outbox;
 use self::scheduler::Scheduler;
 use self::slots::Slots;
+use super::store::Tasks;
 use super::{Error, Handler, Queue};
 use crate::CancellationToken;
 use crate::time::timer::clamp;
@@ -49,6 +50,7 @@ pub struct Worker {
     queue: Queue,
     handlers: Vec<Handler>,
     concurrency: usize,
+    fetches_ahead: bool,
     lease: Duration,
     grace: Duration,
     retention: Duration,
@@ -61,6 +63,7 @@ impl Worker {
             queue: queue.clone(),
             handlers: Vec::new(),
             concurrency: DEFAULT_CONCURRENCY,
+            fetches_ahead: true,
             lease: DEFAULT_LEASE,
             grace: DEFAULT_GRACE,
             retention: DEFAULT_RETENTION,
@@ -76,6 +79,16 @@ impl Worker {
     /// Sets how many attempts run at once. The default is 16.
     pub fn concurrency(mut self, attempts: usize) -> Self {
         self.concurrency = attempts;
+        self
+    }
+
+    /// Sets whether it claims more jobs than it has slots while they are short. The default is yes.
+    ///
+    /// It holds about 50 ms of work, at most 1,024 jobs and 16 MiB, and hands back what has not
+    /// started after 250 ms. Without this, short jobs pay for a commit every few jobs. With it, a
+    /// crash costs each held job an attempt number, and more finished jobs may run again.
+    pub fn fetch_ahead(mut self, is_on: bool) -> Self {
+        self.fetches_ahead = is_on;
         self
     }
 
@@ -119,12 +132,12 @@ impl Worker {
         let abandon = CancellationToken::new();
         let _abandon_on_exit = abandon.clone().drop_guard();
         let (handlers, store, holds) = (self.check()?, &self.queue.store, Holds::default());
-        let tasks = serde_json::Value::from_iter(handlers.keys().copied()).to_string();
+        let tasks = Tasks::new(handlers.keys().copied());
         let exchange = Exchange::new(store, tasks, self.lease, shutdown.clone());
         let mut leases =
             Leases::start(store, holds.clone(), self.lease).map_err(sqlx::Error::Io)?;
         let mut coordinator = Coordinator {
-            scheduler: Scheduler::new(self.concurrency, store.poll_interval()),
+            scheduler: Scheduler::new(self.concurrency, store.poll_interval(), self.fetches_ahead),
             slots: Slots::new(handlers, self.queue.max_payload),
             outbox: Outbox::new(holds, abandon.clone()),
             wake: store.wake_signal(),

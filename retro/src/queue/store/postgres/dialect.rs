@@ -26,7 +26,9 @@ pub static DIALECT: Dialect = Dialect {
     // The weaker lock lets a foreign key refer to a job meanwhile.
     skip_locked: "FOR NO KEY UPDATE SKIP LOCKED",
     tasks: TASKS,
-    ids: "SELECT value::bigint FROM json_array_elements_text($1::json)",
+    ids: |argument| {
+        format!("SELECT value::bigint AS job FROM json_array_elements_text({argument}::json)")
+    },
     unpack: |argument, fields| {
         let list = |describe: fn(&(&str, Type)) -> String| {
             fields.iter().map(describe).collect::<Vec<_>>().join(", ")
@@ -47,7 +49,7 @@ pub static DIALECT: Dialect = Dialect {
     among: |subquery| format!("id = ANY (ARRAY({subquery}))"),
     indexed: |_| "retro_jobs".to_owned(),
     for_each_task: |candidates| {
-        format!("{TASKS}, LATERAL (SELECT id, due_at, token {candidates}) AS candidate")
+        format!("{TASKS}, LATERAL (SELECT id, due_at, token, lapses {candidates}) AS candidate")
     },
 };
 

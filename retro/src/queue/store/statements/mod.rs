@@ -38,8 +38,8 @@ pub struct Dialect {
     /// Milliseconds since 1970, read once where it stands.
     pub now: &'static str,
     pub skip_locked: &'static str,
-    /// A `SELECT` of the numbers in the JSON array `$1`.
-    pub ids: &'static str,
+    /// A `SELECT` of the numbers in a JSON array, as `job`.
+    pub ids: fn(argument: &str) -> String,
     /// A table of the task names in the JSON array `$1`, as `tasks.value`.
     pub tasks: &'static str,
     /// A `SELECT` of these fields, and their `position`, from a JSON array of objects.
@@ -67,10 +67,17 @@ pub struct Statements {
     pub dead_before: String,
     pub replay: String,
     pub purge: String,
-    pub settle: String,
-    pub settle_and_list: String,
+    pub outcomes: String,
     #[cfg(feature = "queue-postgres")]
-    pub settle_and_claim: String,
+    pub exchange_for_one: String,
+    #[cfg(feature = "queue-postgres")]
+    pub exchange_for_many: String,
+    #[cfg(feature = "queue-sqlite")]
+    pub succeed: String,
+    #[cfg(feature = "queue-sqlite")]
+    pub settle: String,
+    #[cfg(feature = "queue-sqlite")]
+    pub settle_and_list: String,
     #[cfg(feature = "queue-sqlite")]
     pub choose: String,
     #[cfg(feature = "queue-sqlite")]
@@ -87,7 +94,8 @@ pub struct Statements {
 
 impl Statements {
     pub fn new(dialect: &'static Dialect) -> Self {
-        let Dialect { now, among, ids, skip_locked, indexed, .. } = dialect;
+        let Dialect { now, among, is_job, skip_locked, indexed, .. } = dialect;
+        let ids = &(dialect.ids)("$1");
         let state = format!(
             "CASE WHEN state = 'pending' AND due_at > {now} THEN 'scheduled' ELSE state END"
         );
@@ -127,10 +135,21 @@ impl Statements {
                         AND task = retro_jobs.task AND unique_key = retro_jobs.unique_key) IS NULL)"
             ),
             purge: format!("DELETE FROM retro_jobs WHERE {is_listed} AND {is_dead}"),
-            settle: worker::settle(dialect, "$1"),
-            settle_and_list: format!("{} RETURNING id, token - 1", worker::settle(dialect, "$1")),
+            outcomes: format!(
+                "SELECT job, (SELECT output FROM retro_jobs WHERE {is_job} AND octet_length(output) <= 4096)
+                FROM ({ids}) AS listed
+                WHERE (SELECT coalesce(finished_at, -1) FROM retro_jobs WHERE {is_job}) IS DISTINCT FROM -1"
+            ),
             #[cfg(feature = "queue-postgres")]
-            settle_and_claim: worker::settle_and_claim(dialect),
+            exchange_for_one: worker::exchange(dialect, &worker::locked_for_one(dialect)),
+            #[cfg(feature = "queue-postgres")]
+            exchange_for_many: worker::exchange(dialect, &worker::locked_for_many(dialect)),
+            #[cfg(feature = "queue-sqlite")]
+            succeed: worker::succeed(dialect, "$1"),
+            #[cfg(feature = "queue-sqlite")]
+            settle: worker::settle(dialect, "$1"),
+            #[cfg(feature = "queue-sqlite")]
+            settle_and_list: format!("{} RETURNING id, token - 1", worker::settle(dialect, "$1")),
             #[cfg(feature = "queue-sqlite")]
             choose: worker::choose(dialect),
             #[cfg(feature = "queue-sqlite")]

@@ -3,14 +3,14 @@
 use super::Type::{Integer, Text};
 use super::{Dialect, LAPSES_TO_DIE, LAPSES_TO_ISOLATE, WAITING};
 
-/// The due jobs of `tasks.value`, or its suspects if `$4` is 1: at most `$2`.
+/// The due jobs of `tasks.value`, or its suspects if `$4` is 1.
 ///
 /// Each task's jobs are read from the index in order, so a backlog of other tasks costs nothing.
 /// Among jobs due in the same millisecond, `token` puts one that was requeued behind fresh ones.
-fn candidates(Dialect { now, skip_locked, indexed, .. }: &Dialect) -> String {
+fn candidates(Dialect { now, indexed, .. }: &Dialect, limit: &str) -> String {
     format!(
         "FROM {jobs} WHERE {WAITING} AND task = tasks.value AND isolated = $4 AND due_at <= {now}
-        ORDER BY due_at, token, id LIMIT $2 {skip_locked}",
+        ORDER BY due_at, token, id LIMIT {limit}",
         jobs = indexed("retro_jobs_waiting"),
     )
 }
@@ -34,34 +34,66 @@ fn claimed(now: &str, ahead: u8, was_due_at: &str) -> String {
     )
 }
 
-/// `$1`: task names, `$2` to `$5`: as above.
+/// `$1`: task names, `$2`: the most jobs, `$3` to `$5`: as above.
 #[cfg(feature = "queue-sqlite")]
 pub fn choose(dialect: &Dialect) -> String {
     let is_chosen = (dialect.among)(&format!(
         "SELECT candidate.id FROM {} ORDER BY candidate.due_at, candidate.token, candidate.id LIMIT $2",
-        (dialect.for_each_task)(&candidates(dialect)),
+        (dialect.for_each_task)(&candidates(dialect, "$2")),
     ));
     format!("SELECT {} FROM retro_jobs WHERE {is_chosen}", claimed(dialect.now, 1, "due_at"))
 }
 
-/// `$1`: task names, `$2` to `$5`: as above, `$6`: the settlements. After the claimed jobs it lists
-/// the settlements that took effect, apart from successes, with no task.
+/// The first `$2` due jobs that nobody else has locked, in order.
 #[cfg(feature = "queue-postgres")]
-pub fn settle_and_claim(dialect: &Dialect) -> String {
-    let Dialect { now, is_job, for_each_task, .. } = dialect;
+pub fn locked_for_one(dialect: &Dialect) -> String {
+    let limit = format!("$2 {}", dialect.skip_locked);
+    format!("SELECT candidate.* FROM {}", (dialect.for_each_task)(&candidates(dialect, &limit)))
+}
+
+/// Likewise, but it merges the tasks' jobs before it locks any, since a lock is a write. It reads
+/// some spares, in case other workers are taking the first.
+#[cfg(feature = "queue-postgres")]
+pub fn locked_for_many(dialect: &Dialect) -> String {
+    let Dialect { is_job, skip_locked, for_each_task, .. } = dialect;
     format!(
-        "WITH settled AS ({settle} RETURNING id, fence, settlement.state),
+        "SELECT locked.* FROM (SELECT id AS job, token AS fence FROM {} ORDER BY due_at, token, id) AS merged,
+            LATERAL (SELECT id, due_at, token, lapses FROM retro_jobs WHERE {is_job} AND token = fence {skip_locked}) AS locked
+        LIMIT $2",
+        for_each_task(&candidates(dialect, "least($2, 1000000) * 2 + 32")),
+    )
+}
+
+/// `$1` to `$5`: as above, `$6`: settlements, `$7`: plain successes, `$8`: the free slots. After
+/// the claimed jobs it lists the settlements that took effect, apart from successes, with no task.
+#[cfg(feature = "queue-postgres")]
+pub fn exchange(dialect: &Dialect, locked: &str) -> String {
+    let Dialect { now, is_job, .. } = dialect;
+    format!(
+        "WITH settled AS ({settle} RETURNING id, fence, settlement.state), succeeded AS ({succeed}),
         chosen AS (
-            SELECT id AS job, due_at AS was_due_at FROM {candidates} ORDER BY due_at, token, id LIMIT $2
+            SELECT id AS job, due_at AS was_due_at, row_number() OVER line <= $8 OR max(lapses) OVER line = 0 AS is_taken
+            FROM ({locked}) AS locked WINDOW line AS (ORDER BY due_at, token, id ROWS UNBOUNDED PRECEDING)
         ),
-        claimed AS (UPDATE retro_jobs SET {taken} FROM chosen WHERE {is_job} RETURNING {columns})
+        claimed AS (
+            UPDATE retro_jobs SET {taken} FROM chosen WHERE is_taken AND {is_job} RETURNING {columns}
+        )
         SELECT * FROM claimed UNION ALL
         SELECT id, fence, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0 FROM settled
         WHERE state <> 'succeeded'",
         settle = settle(dialect, "$6"),
-        candidates = for_each_task(&candidates(dialect)),
+        succeed = succeed(dialect, "$7"),
         taken = taken(now),
         columns = claimed(now, 0, "was_due_at"),
+    )
+}
+
+/// `argument`: the ids of jobs that succeeded on their first delivery, with no output.
+pub fn succeed(Dialect { now, among, ids, .. }: &Dialect, argument: &str) -> String {
+    format!(
+        "UPDATE retro_jobs SET state = 'succeeded', token = 2, due_at = {now}, finished_at = {now}, output = 'null'
+        WHERE {} AND token = 1",
+        among(&ids(argument)),
     )
 }
 

@@ -1,6 +1,7 @@
 //! Decides what a worker claims, starts and hands back. It has no I/O and no clock: events come in
 //! with the time since the worker began, and orders go out.
 
+mod pace;
 #[cfg(test)]
 mod simulation;
 mod suspects;
@@ -8,10 +9,14 @@ mod suspects;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use self::pace::{MOST_BYTES, Pace};
 use self::suspects::Suspects;
 
 /// The pause when a job is due but someone else has its row locked.
 const CONTENTION_PAUSE: Duration = Duration::from_millis(10);
+
+/// A job that has not started after this goes back, as another worker may be idle.
+const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
 pub enum Event<J> {
     /// A job may have become due.
@@ -37,7 +42,10 @@ pub enum Event<J> {
 
 pub struct Fetched<J> {
     pub job: J,
+    pub bytes: usize,
     pub is_startable: bool,
+    pub has_lapsed: bool,
+    pub is_suspect: bool,
     /// One more lapse would make it a dead letter.
     pub is_last_chance: bool,
 }
@@ -58,6 +66,10 @@ pub enum Order {
 #[derive(Clone, Copy)]
 pub struct Request {
     pub most: usize,
+    /// How many of them would start at once. The others are fetched ahead: they may hold
+    /// `bytes_ahead` together, and the claim stops at one that has lapsed.
+    pub free: usize,
+    pub bytes_ahead: usize,
     pub is_for_suspect: bool,
     /// The claim may take effect although the results beside it do not.
     pub is_independent: bool,
@@ -66,8 +78,9 @@ pub struct Request {
 pub struct Scheduler<J> {
     concurrency: usize,
     poll_interval: Duration,
-    /// Claimed, and not started.
-    waiting: VecDeque<Fetched<J>>,
+    /// Claimed and not started, each with the time at which it goes back.
+    waiting: VecDeque<(Fetched<J>, Duration)>,
+    waiting_bytes: usize,
     running: usize,
     unrecorded: usize,
     errand: Option<Order>,
@@ -78,16 +91,21 @@ pub struct Scheduler<J> {
     next_look: Duration,
     last_look: Duration,
     suspects: Suspects,
+    pace: Pace,
+    fetches_ahead: bool,
+    /// The last results were recorded, so that claiming more would not only pile more up.
+    is_recording: bool,
     can_renew: bool,
     is_stopping: bool,
 }
 
 impl<J> Scheduler<J> {
-    pub fn new(concurrency: usize, poll_interval: Duration) -> Self {
+    pub fn new(concurrency: usize, poll_interval: Duration, fetches_ahead: bool) -> Self {
         Self {
             concurrency,
             poll_interval,
             waiting: VecDeque::new(),
+            waiting_bytes: 0,
             running: 0,
             unrecorded: 0,
             errand: None,
@@ -96,12 +114,16 @@ impl<J> Scheduler<J> {
             next_look: Duration::ZERO,
             last_look: Duration::ZERO,
             suspects: Suspects::default(),
+            pace: Pace::default(),
+            fetches_ahead,
+            is_recording: false,
             can_renew: false,
             is_stopping: false,
         }
     }
 
     pub fn handle(&mut self, now: Duration, event: Event<J>) {
+        self.pace.pass(now, self.running);
         match event {
             Event::Woken => self.has_backlog = true,
             Event::Renewed => self.can_renew = true,
@@ -110,6 +132,7 @@ impl<J> Scheduler<J> {
             Event::LookFailed => (self.errand, self.last_look) = (None, now),
             Event::Exchanged { claimed, recorded } => self.exchanged(now, claimed, recorded),
             Event::Ended { is_suspect } => {
+                self.pace.ended();
                 self.running -= 1;
                 self.unrecorded += 1;
                 if is_suspect {
@@ -138,6 +161,7 @@ impl<J> Scheduler<J> {
     fn exchanged(&mut self, now: Duration, claimed: Option<Vec<Fetched<J>>>, recorded: usize) {
         let Some(Order::Exchange(request)) = self.errand.take() else { return };
         self.unrecorded -= recorded;
+        self.is_recording = recorded > 0 || (self.is_recording && self.unrecorded == 0);
         let Some(claimed) = claimed else {
             self.has_backlog |= request.most > 0;
             return;
@@ -154,24 +178,40 @@ impl<J> Scheduler<J> {
             // A retry that was just recorded may be due before the next look.
             self.next_look = now;
         }
-        if request.is_for_suspect && claimed.iter().any(|it| !it.is_startable || self.is_stopping) {
-            self.suspects.ended(now);
+        if let Some(largest) = claimed.iter().map(|fetched| fetched.bytes).max() {
+            self.pace.claimed(largest);
         }
-        self.waiting.extend(claimed);
+        for fetched in claimed {
+            self.waiting_bytes += fetched.bytes;
+            if fetched.has_lapsed {
+                self.pace.forget();
+            }
+            match fetched.is_startable {
+                true => self.waiting.push_back((fetched, now + LONGEST_HOLD)),
+                false => self.waiting.push_front((fetched, now)),
+            }
+        }
     }
 
     /// What to do with the next job that is in hand.
-    pub fn next_move(&mut self, _now: Duration) -> Option<Move<J>> {
-        if self.is_stopping || !self.waiting.front()?.is_startable {
-            let job = self.waiting.pop_front()?.job;
-            self.unrecorded += 1;
-            return Some(Move::HandBack(job));
-        }
-        if self.running == self.concurrency {
+    pub fn next_move(&mut self, now: Duration) -> Option<Move<J>> {
+        let goes_back = self.waiting.front()?.1 <= now || self.is_stopping;
+        if !goes_back && self.running == self.concurrency {
             return None;
         }
-        self.running += 1;
-        self.waiting.pop_front().map(|fetched| Move::Start(fetched.job))
+        let (Fetched { job, bytes, is_suspect, .. }, _) = self.waiting.pop_front()?;
+        self.waiting_bytes -= bytes;
+        self.pace.pass(now, self.running);
+        if !goes_back {
+            self.running += 1;
+            return Some(Move::Start(job));
+        }
+        self.unrecorded += 1;
+        self.pace.forget();
+        if is_suspect {
+            self.suspects.ended(now);
+        }
+        Some(Move::HandBack(job))
     }
 
     /// What to ask of the database, once no move is left. `batch` gives the number of results that
@@ -181,6 +221,10 @@ impl<J> Scheduler<J> {
             return None;
         }
         self.suspects.advance(now);
+        self.pace.pass(now, self.running);
+        if self.is_stocked() {
+            return None;
+        }
         // Results go first, but a steady trickle of them must not hide a suspect for ever.
         let is_blind = now >= self.last_look + self.poll_interval;
         let wants_look = self.wants_look() && now >= self.next_look;
@@ -204,27 +248,51 @@ impl<J> Scheduler<J> {
 
     fn request(&self, now: Duration, batch: usize) -> Request {
         let busy = self.running + self.waiting.len();
+        let capacity = self.capacity();
         let room = match self.is_stopping || !self.can_renew {
             true => 0,
-            false => self.concurrency.saturating_sub(busy + self.unrecorded - batch),
+            false => capacity.saturating_sub(busy + self.unrecorded - batch),
         };
-        let is_for_suspect = room > 0 && self.suspects.may_start(now, busy);
+        let free = room.min(self.concurrency.saturating_sub(busy));
+        let is_for_suspect = free > 0 && self.suspects.may_start(now, busy);
         let most = match self.suspects.holds_others_back() {
             true => usize::from(is_for_suspect),
             false => room,
         };
         // Results that keep failing to be recorded must not let claims pile up behind them.
-        Request { most, is_for_suspect, is_independent: busy + self.unrecorded <= self.concurrency }
+        let is_independent = busy + self.unrecorded <= capacity;
+        let bytes_ahead = MOST_BYTES.saturating_sub(self.waiting_bytes);
+        Request { most, free, bytes_ahead, is_for_suspect, is_independent }
+    }
+
+    fn jobs_ahead(&self) -> usize {
+        if self.fetches_ahead && self.is_recording {
+            self.pace.jobs_ahead(self.concurrency)
+        } else {
+            0
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        self.concurrency.saturating_add(self.jobs_ahead())
+    }
+
+    /// With over half of its work ahead still in hand, an exchange would be a small one.
+    fn is_stocked(&self) -> bool {
+        (1..2 * self.waiting.len()).contains(&self.jobs_ahead())
     }
 
     fn wants_look(&self) -> bool {
-        !self.is_stopping && self.running + self.waiting.len() < self.concurrency
+        !self.is_stopping
+            && !self.is_stocked()
+            && self.running + self.waiting.len() < self.capacity()
     }
 
     /// When to ask for orders again, if nothing happens first.
     pub fn alarm(&self, now: Duration) -> Option<Duration> {
         let look = (self.errand.is_none() && self.wants_look()).then_some(self.next_look);
-        [look, self.suspects.alarm().filter(|at| *at > now)].into_iter().flatten().min()
+        let hand_back = self.waiting.front().map(|(_, at)| *at);
+        [look, hand_back, self.suspects.alarm().filter(|at| *at > now)].into_iter().flatten().min()
     }
 
     pub fn is_stopping(&self) -> bool {

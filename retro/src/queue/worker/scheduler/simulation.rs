@@ -33,6 +33,7 @@ struct Row {
     takes: Duration,
     failures_left: u8,
     is_poison: bool,
+    bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +43,7 @@ struct Delivery {
     lapses: u8,
     was_due_at: Duration,
     claimed_at: Duration,
+    bytes: usize,
 }
 
 struct Worker {
@@ -64,7 +66,7 @@ struct Worker {
 impl Worker {
     fn new(concurrency: usize) -> Self {
         Self {
-            scheduler: Scheduler::new(concurrency, POLL),
+            scheduler: Scheduler::new(concurrency, POLL, true),
             concurrency,
             running: Vec::new(),
             results: Vec::new(),
@@ -85,6 +87,8 @@ struct Tally {
     crashes: u32,
     suspects: u32,
     lapses: u32,
+    fetched_ahead: u32,
+    handed_back: u32,
 }
 
 struct World<'a> {
@@ -103,7 +107,7 @@ impl World<'_> {
     }
 
     fn add_job(&mut self) {
-        let takes = match self.rng.random_range(0..12) {
+        let takes = match self.rng.random_range(0..20) {
             0 => self.ticks(120),
             1..4 => self.ticks(6),
             _ => Duration::ZERO,
@@ -116,6 +120,7 @@ impl World<'_> {
             takes,
             failures_left: self.rng.random_range(0..6) / 4,
             is_poison: self.rng.random_bool(0.002),
+            bytes: if self.rng.random_bool(0.1) { 7 << 20 } else { 100 },
         };
         self.rows.push(row);
     }
@@ -245,21 +250,30 @@ impl World<'_> {
         let due = self.waiting(request.is_for_suspect).filter(|(_, row)| row.due_at <= self.now);
         let mut due: Vec<_> = due.map(|(job, row)| (row.due_at, row.token, job)).collect();
         due.sort();
-        due.truncate(request.most);
-        let take = |(was_due_at, _, job): (Duration, u64, usize)| {
+        let unlapsed = due.iter().take_while(|(.., job)| self.rows[*job].lapses == 0).count();
+        due.truncate(request.most.min(unlapsed.max(request.free)));
+        let mut bytes_ahead = 0;
+        let take = |(position, (was_due_at, _, job)): (usize, (Duration, u64, usize))| {
             let row = &mut self.rows[job];
             (row.state, row.token, row.due_at) = (State::Running, row.token + 1, self.now + LEASE);
-            let job = Delivery {
-                job,
-                token: row.token,
-                lapses: row.lapses,
-                was_due_at,
-                claimed_at: self.now,
-            };
+            let Row { token, lapses, bytes, .. } = *row;
+            let job = Delivery { job, token, lapses, was_due_at, claimed_at: self.now, bytes };
             worker.held.push(job);
-            Fetched { job, is_startable: true, is_last_chance: job.lapses == 4 }
+            bytes_ahead += if position < request.free { 0 } else { bytes };
+            self.tally.fetched_ahead += u32::from(position >= request.free);
+            Fetched {
+                job,
+                bytes,
+                is_startable: bytes_ahead <= request.bytes_ahead,
+                has_lapsed: lapses > 0,
+                is_suspect: lapses >= 3,
+                is_last_chance: lapses == 4,
+            }
         };
-        Event::Exchanged { claimed: Some(due.into_iter().map(take).collect()), recorded: batch }
+        Event::Exchanged {
+            claimed: Some(due.into_iter().enumerate().map(take).collect()),
+            recorded: batch,
+        }
     }
 
     fn settle(&mut self, delivery: Delivery, has_run: bool) {
@@ -270,6 +284,7 @@ impl World<'_> {
         }
         row.token += 1;
         if !has_run {
+            self.tally.handed_back += 1;
             (row.state, row.due_at) = (State::Waiting, delivery.was_due_at);
         } else if row.failures_left > 0 {
             (row.state, row.due_at, row.lapses) = (State::Waiting, retry_at, 0);
@@ -277,6 +292,20 @@ impl World<'_> {
         } else {
             row.state = State::Finished;
         }
+    }
+
+    /// What is held ahead is small, has never lapsed, and does not stay.
+    fn check_is_fair(&self, worker: &Worker) {
+        let waiting = || worker.scheduler.waiting.iter().map(|(fetched, _)| fetched.job);
+        assert!(waiting().all(|job| job.lapses == 0), "a lapsed job is held ahead");
+        assert!(
+            waiting().all(|job| self.now - job.claimed_at < Duration::from_millis(250)),
+            "held too long"
+        );
+        assert!(waiting().map(|job| job.bytes).sum::<usize>() <= 16 << 20, "too many bytes held");
+        let is_stuck =
+            worker.errand.is_none() && worker.results.iter().any(|(_, has_run)| !has_run);
+        assert!(!is_stuck || !worker.scheduler.waiting.is_empty(), "a hand-back is not sent");
     }
 
     /// No due job waits while a slot is free, a suspect's short pause aside.
@@ -320,6 +349,7 @@ fn play(seed: u64, tally: &mut Tally) {
             if world.now >= worker.paused_until {
                 world.step(worker);
                 world.check_is_busy(worker);
+                world.check_is_fair(worker);
             }
         }
         world.now += TICK;
@@ -334,5 +364,10 @@ fn every_history_ends_every_job_within_the_limits() {
             std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| play(seed, &mut tally)));
         assert!(played.is_ok(), "seed {seed}");
     }
-    assert!(tally.crashes.min(tally.suspects).min(tally.lapses) > 500, "{tally:?}");
+    assert!(
+        [tally.crashes, tally.suspects, tally.lapses, tally.fetched_ahead, tally.handed_back]
+            .iter()
+            .all(|count| *count > 500),
+        "{tally:?}"
+    );
 }

@@ -1,0 +1,81 @@
+//! Jobs that are enqueued while a commit is under way share the next one, and so one flush.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::failure::may_have_been_applied;
+use super::mailbox::Inbox;
+use super::{NewJob, Store};
+use crate::queue::JobId;
+
+pub(super) struct Request {
+    job: NewJob,
+    since: Instant,
+    reply: oneshot::Sender<Reply>,
+}
+
+enum Reply {
+    Done(sqlx::Result<JobId>),
+    /// The group stored nothing, perhaps through another job's fault.
+    Alone(NewJob),
+}
+
+impl Store {
+    /// It returns only once the job is durable.
+    pub async fn insert_shared(&self, job: NewJob) -> sqlx::Result<JobId> {
+        let since = Instant::now();
+        // A key may have to wait for the transaction that holds it, which the group should not.
+        if job.unique_key.is_some() && self.has_row_locks() {
+            return self.insert_alone(job, since).await;
+        }
+        let (reply, replied) = oneshot::channel();
+        if let Some(inbox) = self.enqueues.post(self.timeout, Request { job, since, reply }) {
+            tokio::spawn(self.clone().commit_groups(inbox));
+        }
+        match replied.await {
+            Ok(Reply::Done(stored)) => stored,
+            Ok(Reply::Alone(job)) => self.insert_alone(job, since).await,
+            Err(_) => Err(sqlx::Error::WorkerCrashed),
+        }
+    }
+
+    async fn insert_alone(&self, job: NewJob, since: Instant) -> sqlx::Result<JobId> {
+        let ids = self.with_time_left(since).insert(&[job]).await?;
+        ids.first().copied().ok_or(sqlx::Error::RowNotFound)
+    }
+
+    fn with_time_left(&self, since: Instant) -> Self {
+        const LEAST: Duration = Duration::from_millis(10);
+        Self { timeout: self.timeout.saturating_sub(since.elapsed()).max(LEAST), ..self.clone() }
+    }
+
+    async fn commit_groups(self, mut inbox: Inbox<Request>) {
+        let mut group = Vec::new();
+        while inbox.collect(&mut group) {
+            group.retain(|request| !request.reply.is_closed());
+            if let Some(first) = group.first() {
+                self.with_time_left(first.since).commit_group(std::mem::take(&mut group)).await;
+            }
+            // Callers that enqueue in a loop then join the next group, and not the one after it.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn commit_group(&self, group: Vec<Request>) {
+        let (jobs, callers): (Vec<_>, Vec<_>) =
+            group.into_iter().map(|it| (it.job, it.reply)).unzip();
+        let replies: Vec<Reply> = match self.insert(&jobs).await {
+            Ok(ids) => ids.into_iter().map(|id| Reply::Done(Ok(id))).collect(),
+            Err(error) if jobs.len() == 1 => vec![Reply::Done(Err(error))],
+            Err(error) if may_have_been_applied(&error) => {
+                let lost = || io::Error::new(io::ErrorKind::ConnectionAborted, error.to_string());
+                jobs.iter().map(|_| Reply::Done(Err(lost().into()))).collect()
+            }
+            Err(_) => jobs.into_iter().map(Reply::Alone).collect(),
+        };
+        callers.into_iter().zip(replies).for_each(|(caller, reply)| _ = caller.send(reply));
+    }
+}

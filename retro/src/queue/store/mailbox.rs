@@ -1,0 +1,74 @@
+//! Gathers concurrent requests for one task to serve together.
+//!
+//! There is a task for each runtime that asks, and only while it asks. So no request depends on
+//! another runtime, or on another caller's future being polled.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::runtime;
+use tokio::sync::Notify;
+
+/// The runtime, and the timeout of the queue's clone.
+type Key = (runtime::Id, Duration);
+
+pub(super) struct Mailbox<T>(Mutex<HashMap<Key, (Vec<T>, Arc<Notify>)>>);
+
+impl<T> Default for Mailbox<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Mailbox<T> {
+    /// Gives an inbox if no task serves this runtime yet. The caller must then spawn one.
+    pub fn post(self: &Arc<Self>, timeout: Duration, request: T) -> Option<Inbox<T>> {
+        let key = (runtime::Handle::current().id(), timeout);
+        let mut boxes = self.lock();
+        if let Some((requests, arrivals)) = boxes.get_mut(&key) {
+            requests.push(request);
+            arrivals.notify_one();
+            return None;
+        }
+        let arrivals = Arc::new(Notify::new());
+        boxes.insert(key, (vec![request], Arc::clone(&arrivals)));
+        Some(Inbox { mailbox: Arc::clone(self), key: Some(key), arrivals })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, (Vec<T>, Arc<Notify>)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Inbox<T> {
+    mailbox: Arc<Mailbox<T>>,
+    /// `None` once it is closed.
+    key: Option<Key>,
+    pub arrivals: Arc<Notify>,
+}
+
+impl<T> Inbox<T> {
+    /// Adds the new requests to those in hand. If there are none at all it closes, and says false.
+    pub fn collect(&mut self, in_hand: &mut Vec<T>) -> bool {
+        let Some(key) = self.key else { return false };
+        let mut boxes = self.mailbox.lock();
+        if let Some((requests, _)) = boxes.get_mut(&key) {
+            in_hand.append(requests);
+        }
+        if in_hand.is_empty() {
+            boxes.remove(&key);
+            self.key = None;
+        }
+        self.key.is_some()
+    }
+}
+
+impl<T> Drop for Inbox<T> {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            let unserved = self.mailbox.lock().remove(&key);
+            drop(unserved);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! One poll for all the jobs that a process is waiting for.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::failure::may_pass;
+use super::mailbox::Inbox;
+use super::{Store, json};
+use crate::queue::JobId;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(2);
+/// Well within the time for which a finished job is always kept.
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// A poll that takes longer is on a silent connection or behind a lock, and is made again.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// With each output at most 4 KiB, this bounds a reply.
+const BATCH: usize = 2_000;
+
+pub(super) type Waiter = (JobId, oneshot::Sender<Option<String>>);
+
+impl Store {
+    pub fn for_polling(&self) -> Self {
+        Self { timeout: self.timeout.min(PATIENCE), ..self.clone() }
+    }
+
+    /// Waits until the job has finished or is gone, or the queue is. Gives a small output; for
+    /// anything else, read the job.
+    pub async fn until_finished(&self, id: JobId) -> Option<String> {
+        let (reply, replied) = oneshot::channel();
+        if let Some(inbox) = self.waiters.post(self.timeout, (id, reply)) {
+            tokio::spawn(self.for_polling().poll(inbox));
+        }
+        replied.await.ok().flatten()
+    }
+
+    async fn poll(self, mut inbox: Inbox<Waiter>) {
+        let (mut waiters, mut pause) = (Vec::new(), FIRST_PAUSE);
+        while inbox.collect(&mut waiters) {
+            let (start, before) = (Instant::now(), waiters.len());
+            let finished = match self.outcomes(&waiters).await {
+                Ok(finished) => finished,
+                Err(error) if may_pass(&error) => HashMap::new(),
+                Err(_) => return,
+            };
+            for (id, reply) in std::mem::take(&mut waiters) {
+                match finished.get(&id) {
+                    Some(output) => _ = reply.send(output.clone()),
+                    None if reply.is_closed() => {}
+                    None => waiters.push((id, reply)),
+                }
+            }
+            if waiters.len() < before {
+                pause = FIRST_PAUSE;
+            }
+            if !waiters.is_empty() {
+                // However many wait, polling leaves the database most of its time.
+                let rest = (2 * start.elapsed()).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                sleep(rest).await;
+                let has_company =
+                    timeout(pause.saturating_sub(rest), inbox.arrivals.notified()).await.is_ok();
+                pause =
+                    if has_company { FIRST_PAUSE } else { pause.mul_f64(1.5).min(LONGEST_PAUSE) };
+            }
+        }
+    }
+
+    async fn outcomes(&self, waiters: &[Waiter]) -> sqlx::Result<HashMap<JobId, Option<String>>> {
+        let mut finished = HashMap::new();
+        for batch in waiters.chunks(BATCH) {
+            let ids = json(&batch.iter().map(|(id, _)| id).collect::<Vec<_>>())?;
+            for row in self.rows(|sql| &sql.outcomes, &[ids.as_str().into()]).await? {
+                finished.insert(row.id()?, row.optional_text(1)?.map(str::to_owned));
+            }
+        }
+        Ok(finished)
+    }
+}
