@@ -7,64 +7,77 @@ use std::time::Duration;
 use apalis::prelude::*;
 use apalis_postgres::PostgresStorage;
 use apalis_sqlite::SqliteStorage;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{PgPool, SqlitePool};
 
-use crate::contender::{JOBS, RAN, time};
+use crate::contender::{RAN, enqueue_rate, time};
 
 async fn nothing(_number: usize) -> Result<(), BoxDynError> {
     RAN.fetch_add(1, Relaxed);
     Ok(())
 }
 
-macro_rules! run {
-    ($url:expr, $storage:expr, $concurrency:expr, $unfinished:literal) => {{
-        let mut storage = $storage;
-        storage.push_bulk((0..JOBS).collect::<Vec<usize>>()).await?;
-        let storage = storage.poll_with_interval(Duration::from_millis(1));
-        let worker =
-            WorkerBuilder::new("bench").backend(storage).concurrency($concurrency).build(nothing);
-        time($url, $unfinished, worker.run()).await
-    }};
+async fn postgres(url: &str) -> anyhow::Result<PgPool> {
+    let pool = PgPoolOptions::new().max_connections(32).connect(url).await?;
+    PostgresStorage::setup(&pool).await?;
+    sqlx::query("DROP INDEX apalis.LIdx, apalis.idx_apalis_jobs_lock_by").execute(&pool).await?;
+    Ok(pool)
 }
 
-pub async fn drain(
-    url: &str,
-    synchronous: Option<SqliteSynchronous>,
-    concurrency: usize,
-    prefetch: usize,
-) -> anyhow::Result<Duration> {
-    let Some(synchronous) = synchronous else {
-        let pool = PgPool::connect(url).await?;
-        PostgresStorage::setup(&pool).await?;
-        sqlx::query("DROP INDEX apalis.LIdx, apalis.idx_apalis_jobs_lock_by")
-            .execute(&pool)
-            .await?;
-        let config = apalis_postgres::Config::default().batch_size(prefetch).lock_tasks(false);
-        let storage = PostgresStorage::new(&pool).with_config(config);
-        return run!(
-            url,
-            storage,
-            concurrency,
-            "SELECT 1 FROM apalis.jobs WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1"
-        );
-    };
+async fn sqlite(url: &str, connections: u32) -> anyhow::Result<SqlitePool> {
     // Its set-up turns `synchronous` off on one connection, so it gets a pool of its own.
     let set_up = SqlitePool::connect(url).await?;
     SqliteStorage::setup(&set_up).await?;
     sqlx::query("DROP INDEX LIdx").execute(&set_up).await?;
     set_up.close().await;
-    let options = url.parse::<SqliteConnectOptions>()?.synchronous(synchronous);
-    let pool = SqlitePool::connect_with(
-        options.pragma("cache_size", "64000").pragma("temp_store", "MEMORY"),
-    )
-    .await?;
-    let config = apalis_sqlite::Config::default().batch_size(prefetch).lock_tasks(false);
-    let storage = SqliteStorage::new(&pool).with_config(config);
-    run!(
-        url,
-        storage,
-        concurrency,
-        "SELECT 1 FROM Jobs WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1"
-    )
+    let options = url.parse::<SqliteConnectOptions>()?.synchronous(SqliteSynchronous::Full);
+    let options = options.pragma("cache_size", "64000").pragma("temp_store", "MEMORY");
+    Ok(SqlitePoolOptions::new().max_connections(connections).connect_with(options).await?)
+}
+
+pub async fn drain(
+    url: &str,
+    jobs: usize,
+    concurrency: usize,
+    fetch: usize,
+) -> anyhow::Result<Duration> {
+    macro_rules! run {
+        ($storage:expr, $table:literal) => {{
+            let mut storage = $storage;
+            storage.push_bulk((0..jobs).collect::<Vec<usize>>()).await?;
+            let storage = storage.poll_with_interval(Duration::from_millis(1));
+            let worker = WorkerBuilder::new("bench").backend(storage).concurrency(concurrency);
+            let unfinished = concat!(
+                "SELECT CAST(1 AS BIGINT) FROM ",
+                $table,
+                " WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1"
+            );
+            time(url, jobs, unfinished, worker.build(nothing).run()).await
+        }};
+    }
+    if url.starts_with("sqlite") {
+        let config = apalis_sqlite::Config::default().batch_size(fetch).lock_tasks(false);
+        return run!(SqliteStorage::new(&sqlite(url, 10).await?).with_config(config), "Jobs");
+    }
+    let config = apalis_postgres::Config::default().batch_size(fetch).lock_tasks(false);
+    run!(PostgresStorage::new(&postgres(url).await?).with_config(config), "apalis.jobs")
+}
+
+pub async fn enqueue(url: &str, clients: usize) -> anyhow::Result<f64> {
+    macro_rules! run {
+        ($storage:ident, $pool:expr) => {{
+            let pool = $pool;
+            let push = move |number: usize| {
+                let mut storage = $storage::new(&pool);
+                async move { Ok(storage.push(number).await?) }
+            };
+            enqueue_rate(clients, push).await
+        }};
+    }
+    match url.starts_with("sqlite") {
+        // Several connections would only sleep on each other's lock.
+        true => run!(SqliteStorage, sqlite(url, 1).await?),
+        false => run!(PostgresStorage, postgres(url).await?),
+    }
 }

@@ -4,11 +4,8 @@ use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use sqlx::sqlite::SqliteSynchronous;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
-
-pub const JOBS: usize = 10_000;
 
 /// Every no-op job adds one.
 pub static RAN: AtomicUsize = AtomicUsize::new(0);
@@ -40,53 +37,54 @@ impl Database {
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Sqlite => "SQLite (WAL; retro has synchronous=Full)",
+            Self::Sqlite => "SQLite (WAL, synchronous=FULL)",
             Self::Postgres(_) => "PostgreSQL (fsync and synchronous_commit on)",
         })
     }
 }
 
-/// `prefetch` is how many jobs a peer fetches at once, where `None` is its concurrency. retro
-/// never takes more jobs than it has free slots, so it has no such setting.
+/// `fetch` is how many jobs a peer fetches at once.
 #[derive(Clone, Copy)]
 pub enum Contender {
-    Retro,
-    Apalis { synchronous: Option<SqliteSynchronous>, prefetch: Option<usize> },
-    Graphile { prefetch: Option<usize> },
+    Retro { concurrency: usize, fetches_ahead: bool },
+    Apalis { concurrency: usize, fetch: usize },
+    Graphile { concurrency: usize, fetch: usize },
 }
 
 impl Contender {
-    pub fn all(database: &Database) -> Vec<Self> {
-        let mut all = vec![Self::Retro];
-        for prefetch in [None, Some(500), Some(2_000)] {
-            all.extend(match database {
-                Database::Sqlite => [SqliteSynchronous::Full, SqliteSynchronous::Off]
-                    .map(|setting| Self::Apalis { synchronous: Some(setting), prefetch }),
-                Database::Postgres(_) => {
-                    [Self::Apalis { synchronous: None, prefetch }, Self::Graphile { prefetch }]
-                }
-            });
+    pub const DEFAULT: Self = Self::Retro { concurrency: 16, fetches_ahead: true };
+
+    /// Each peer of this database, at each setting worth trying.
+    pub fn peers(database: &Database) -> Vec<Vec<Self>> {
+        let settings = || {
+            [16, 256, 1_024].into_iter().flat_map(|slots| [500, 2_000].map(|fetch| (slots, fetch)))
+        };
+        let mut peers = vec![
+            settings().map(|(concurrency, fetch)| Self::Apalis { concurrency, fetch }).collect(),
+        ];
+        if let Database::Postgres(_) = database {
+            peers.push(
+                settings()
+                    .map(|(concurrency, fetch)| Self::Graphile { concurrency, fetch })
+                    .collect(),
+            );
         }
-        all
+        peers
     }
 
     /// Each drain has a runtime of its own, so that nothing of it is left running in the next.
-    pub fn drain(self, database: &Database, concurrency: usize) -> anyhow::Result<Duration> {
+    pub fn drain(self, database: &Database, jobs: usize) -> anyhow::Result<Duration> {
         tokio::runtime::Runtime::new()?.block_on(async {
             let (url, _folder) = database.fresh("drain").await?;
             match self {
-                Self::Retro => crate::ours::drain(&url, concurrency).await,
-                Self::Apalis { synchronous, prefetch } => {
-                    crate::apalis::drain(
-                        &url,
-                        synchronous,
-                        concurrency,
-                        prefetch.unwrap_or(concurrency),
-                    )
-                    .await
+                Self::Retro { concurrency, fetches_ahead } => {
+                    crate::ours::drain(&url, jobs, concurrency, fetches_ahead).await
                 }
-                Self::Graphile { prefetch } => {
-                    crate::graphile::drain(&url, concurrency, prefetch.unwrap_or(concurrency)).await
+                Self::Apalis { concurrency, fetch } => {
+                    crate::apalis::drain(&url, jobs, concurrency, fetch).await
+                }
+                Self::Graphile { concurrency, fetch } => {
+                    crate::graphile::drain(&url, jobs, concurrency, fetch).await
                 }
             }
         })
@@ -95,49 +93,49 @@ impl Contender {
 
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, prefetch) = match self {
-            Self::Retro => return f.write_str("retro, at its defaults"),
-            Self::Apalis { synchronous: Some(setting), prefetch } => {
-                (format!("apalis, synchronous={setting:?}"), prefetch)
+        match self {
+            Self::Retro { concurrency, fetches_ahead: true } => {
+                write!(f, "retro, {concurrency} slots")
             }
-            Self::Apalis { prefetch, .. } => ("apalis".to_owned(), prefetch),
-            Self::Graphile { prefetch } => ("graphile_worker".to_owned(), prefetch),
-        };
-        write!(
-            f,
-            "{name}, fetching {}",
-            prefetch.map_or("its concurrency".to_owned(), |jobs| jobs.to_string())
-        )
+            Self::Retro { concurrency, .. } => {
+                write!(f, "retro, {concurrency} slots, not fetching ahead")
+            }
+            Self::Apalis { concurrency, fetch } => {
+                write!(f, "apalis, {concurrency} slots, fetching {fetch}")
+            }
+            Self::Graphile { concurrency, fetch } => {
+                write!(f, "graphile_worker, {concurrency} slots, fetching {fetch}")
+            }
+        }
     }
 }
 
 /// A connection that goes around the queue, to see how far it is.
-enum Observer {
+pub enum Observer {
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
 }
 
 impl Observer {
-    async fn connect(url: &str) -> sqlx::Result<Self> {
+    pub async fn connect(url: &str) -> sqlx::Result<Self> {
         Ok(match url.starts_with("sqlite") {
             true => Self::Sqlite(SqliteConnection::connect(url).await?),
             false => Self::Postgres(PgConnection::connect(url).await?),
         })
     }
 
-    async fn finds(&mut self, query: &'static str) -> sqlx::Result<bool> {
-        Ok(match self {
-            Self::Sqlite(sqlite) => sqlx::query(query).fetch_optional(sqlite).await?.is_some(),
-            Self::Postgres(postgres) => {
-                sqlx::query(query).fetch_optional(postgres).await?.is_some()
-            }
-        })
+    pub async fn number(&mut self, query: impl sqlx::SqlSafeStr) -> sqlx::Result<Option<i64>> {
+        match self {
+            Self::Sqlite(sqlite) => sqlx::query_scalar(query).fetch_optional(sqlite).await,
+            Self::Postgres(postgres) => sqlx::query_scalar(query).fetch_optional(postgres).await,
+        }
     }
 }
 
 /// The time from starting `worker` until every job has run and `unfinished` finds no row.
 pub async fn time<T>(
     url: &str,
+    jobs: usize,
     unfinished: &'static str,
     worker: impl Future<Output = T> + Send + 'static,
 ) -> anyhow::Result<Duration>
@@ -155,8 +153,33 @@ where
             "stuck after {} jobs",
             RAN.load(Relaxed)
         );
-        if RAN.load(Relaxed) >= JOBS && !observer.finds(unfinished).await? {
+        if RAN.load(Relaxed) >= jobs && observer.number(unfinished).await?.is_none() {
             return Ok(start.elapsed());
         }
     }
+}
+
+/// Jobs a second, while `clients` tasks each call `enqueue` one job at a time.
+pub async fn enqueue_rate<F>(
+    clients: usize,
+    enqueue: impl Fn(usize) -> F + Clone + Send + 'static,
+) -> anyhow::Result<f64>
+where
+    F: Future<Output = anyhow::Result<()>> + Send,
+{
+    const WARM_UP: Duration = Duration::from_millis(500);
+    const MEASURED: Duration = Duration::from_secs(1);
+    let (start, mut tasks) = (Instant::now(), tokio::task::JoinSet::new());
+    for enqueue in vec![enqueue; clients] {
+        tasks.spawn(async move {
+            let mut done = 0;
+            while start.elapsed() < WARM_UP + MEASURED {
+                enqueue(done).await?;
+                done += usize::from(start.elapsed() > WARM_UP);
+            }
+            anyhow::Ok(done)
+        });
+    }
+    let done = tasks.join_all().await.into_iter().sum::<anyhow::Result<usize>>()?;
+    Ok(done as f64 / MEASURED.as_secs_f64())
 }

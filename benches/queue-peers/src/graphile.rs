@@ -6,7 +6,7 @@ use graphile_worker::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::contender::{JOBS, RAN, time};
+use crate::contender::{RAN, enqueue_rate, time};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Nothing {
@@ -22,7 +22,12 @@ impl TaskHandler for Nothing {
     }
 }
 
-pub async fn drain(url: &str, concurrency: usize, prefetch: usize) -> anyhow::Result<Duration> {
+pub async fn drain(
+    url: &str,
+    count: usize,
+    concurrency: usize,
+    prefetch: usize,
+) -> anyhow::Result<Duration> {
     let worker = WorkerOptions::default()
         .database_url(url)
         .concurrency(concurrency)
@@ -33,12 +38,26 @@ pub async fn drain(url: &str, concurrency: usize, prefetch: usize) -> anyhow::Re
         .init()
         .await?;
     let spec = JobSpec::default();
-    let jobs: Vec<_> = (0..JOBS).map(|number| (Nothing { number }, &spec)).collect();
+    let jobs: Vec<_> = (0..count).map(|number| (Nothing { number }, &spec)).collect();
     worker.create_utils().add_jobs(&jobs).await?;
     time(
         url,
-        "SELECT 1 FROM graphile_worker._private_jobs LIMIT 1",
+        count,
+        "SELECT CAST(1 AS BIGINT) FROM graphile_worker._private_jobs LIMIT 1",
         async move { worker.run().await },
     )
     .await
+}
+
+pub async fn enqueue(url: &str, clients: usize) -> anyhow::Result<f64> {
+    let worker = WorkerOptions::default()
+        .database_url(url)
+        .max_pg_conn(32)
+        .listen_os_shutdown_signals(false);
+    let utils = std::sync::Arc::new(worker.define_job::<Nothing>().init().await?.create_utils());
+    let add = move |number| {
+        let utils = std::sync::Arc::clone(&utils);
+        async move { Ok(utils.add_job(Nothing { number }, JobSpec::default()).await.map(drop)?) }
+    };
+    enqueue_rate(clients, add).await
 }

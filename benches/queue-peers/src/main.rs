@@ -1,10 +1,12 @@
 //! The durable queue beside apalis and graphile_worker. It starts its own PostgreSQL.
 //!
-//! With no argument it runs `drain`, `backlog` and `latency`.
+//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads` and `steady`. The
+//! part `ours` is only retro's drain.
 
 mod apalis;
 mod contender;
 mod graphile;
+mod growth;
 mod ours;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/src/postgres.rs"]
@@ -12,18 +14,23 @@ mod postgres;
 
 use std::time::Duration;
 
-use contender::{Contender, Database, JOBS};
+use contender::{Contender, Database};
 
-const RUNS: usize = 7;
-const CONCURRENCIES: [usize; 3] = [16, 256, 1024];
+const JOBS: usize = 10_000;
+const RUNS: usize = 5;
 
 fn median(mut times: Vec<Duration>) -> Duration {
     times.sort();
     times[times.len() / 2]
 }
 
-fn rate(times: Vec<Duration>) -> f64 {
-    JOBS as f64 / median(times).as_secs_f64()
+fn rate(jobs: usize, times: Vec<Duration>) -> f64 {
+    jobs as f64 / median(times).as_secs_f64()
+}
+
+/// On a runtime of its own, so that nothing of it is left running afterwards.
+fn run<T>(part: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Runtime::new()?.block_on(part)
 }
 
 fn main() -> anyhow::Result<()> {
@@ -39,8 +46,24 @@ fn main() -> anyhow::Result<()> {
         if wants("drain") {
             drain(&database)?;
         }
+        if arguments.iter().any(|wanted| wanted == "ours") {
+            let unaided = Contender::Retro { concurrency: 16, fetches_ahead: false };
+            compare(&database, &[Contender::DEFAULT, unaided], JOBS, RUNS)?;
+            compare(&database, &[Contender::DEFAULT], 10 * JOBS, 1)?;
+        }
+        if wants("enqueue") {
+            enqueue(&database)?;
+        }
         if wants("backlog") {
             ours::backlog(&database)?;
+        }
+        if wants("loads") {
+            run(growth::busy_slots(&database))?;
+            growth::waits(&database)?;
+            run(growth::replay(&database))?;
+        }
+        if wants("steady") {
+            run(growth::steady(&database))?;
         }
         if wants("latency") {
             ours::latency(&database)?;
@@ -49,23 +72,63 @@ fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Finds each peer's best setting, then runs only that beside retro.
 fn drain(database: &Database) -> anyhow::Result<()> {
-    println!("\n{database}: jobs/s, median of {RUNS}, at concurrency {CONCURRENCIES:?}");
-    let contenders = Contender::all(database);
-    let mut times = vec![CONCURRENCIES.map(|_| Vec::new()); contenders.len()];
+    let mut finalists = vec![Contender::DEFAULT];
+    for settings in Contender::peers(database) {
+        finalists.push(compare(database, &settings, JOBS, 3)?);
+    }
+    compare(database, &finalists, 10 * JOBS, 3)?;
+    finalists.push(Contender::Retro { concurrency: 1_024, fetches_ahead: true });
+    finalists.push(Contender::Retro { concurrency: 16, fetches_ahead: false });
+    compare(database, &finalists, JOBS, RUNS).map(drop)
+}
+
+/// Gives the fastest.
+fn compare(
+    database: &Database,
+    contenders: &[Contender],
+    jobs: usize,
+    runs: usize,
+) -> anyhow::Result<Contender> {
+    println!("\n{database}: jobs/s over {jobs} jobs, median of {runs}");
+    let mut times = vec![Vec::new(); contenders.len()];
     // Interleaved, so that a slow spell of the machine falls on all alike.
-    for _ in 0..RUNS {
-        for (column, concurrency) in CONCURRENCIES.into_iter().enumerate() {
-            for (row, contender) in contenders.iter().enumerate() {
-                let time = contender.drain(database, concurrency)?;
-                eprintln!("{time:>9.1?}  {contender}, at {concurrency}");
-                times[row][column].push(time);
-            }
+    for _ in 0..runs {
+        for (contender, times) in contenders.iter().zip(&mut times) {
+            times.push(contender.drain(database, jobs)?);
         }
     }
-    for (contender, times) in contenders.iter().zip(times) {
-        let cells = times.map(|times| format!("{:>8.0}", rate(times))).concat();
-        println!("{:<54}{cells}", contender.to_string());
+    let mut best = (0.0, Contender::DEFAULT);
+    for (contender, rate) in contenders.iter().zip(times.into_iter().map(|times| rate(jobs, times)))
+    {
+        println!("{:<48}{rate:>8.0}", contender.to_string());
+        if rate > best.0 {
+            best = (rate, *contender);
+        }
+    }
+    Ok(best.1)
+}
+
+fn enqueue(database: &Database) -> anyhow::Result<()> {
+    println!("\n{database}: jobs/s enqueued one at a time, by 1 task and by 32");
+    let names: &[&str] = match database {
+        Database::Sqlite => &["retro", "apalis"],
+        Database::Postgres(_) => &["retro", "a bare INSERT", "apalis", "graphile_worker"],
+    };
+    for name in names {
+        let rate = |clients| {
+            run(async {
+                let (url, _folder) = database.fresh("enqueue").await?;
+                match *name {
+                    "retro" => ours::enqueue(&url, clients).await,
+                    "apalis" => apalis::enqueue(&url, clients).await,
+                    "graphile_worker" => graphile::enqueue(&url, clients).await,
+                    _ => ours::bare_insert(&url, clients).await,
+                }
+            })
+        };
+        println!("{name:<40}{:>8.0}{:>8.0}", rate(1)?, rate(32)?);
     }
     Ok(())
 }

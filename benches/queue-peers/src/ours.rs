@@ -12,32 +12,80 @@ use retro::queue::{Queue, Worker};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::contender::{Database, JOBS, RAN, time};
-use crate::{RUNS, median, rate};
+use crate::contender::{Database, RAN, enqueue_rate, time};
+use crate::{JOBS, RUNS, median, rate};
 
 #[retro::task(on = _ => standard(), max_retries = 8)]
-async fn nothing(number: usize) -> Result<(), Infallible> {
+pub async fn nothing(number: usize) -> Result<(), Infallible> {
     std::hint::black_box(number);
     RAN.fetch_add(1, Relaxed);
     Ok(())
 }
 
-pub async fn drain(url: &str, concurrency: usize) -> anyhow::Result<Duration> {
+pub async fn drain(
+    url: &str,
+    jobs: usize,
+    concurrency: usize,
+    fetches_ahead: bool,
+) -> anyhow::Result<Duration> {
     let queue = Queue::open(url).await?;
-    queue.enqueue_all((0..JOBS).map(nothing::job)).await?;
-    let worker = Worker::new(&queue).register(nothing::handler()).concurrency(concurrency);
+    queue.enqueue_all((0..jobs).map(nothing::job)).await?;
+    let worker = Worker::new(&queue)
+        .register(nothing::handler())
+        .concurrency(concurrency)
+        .fetch_ahead(fetches_ahead);
     // Every job has been claimed by the time this is asked.
-    let unfinished = "SELECT 1 FROM retro_jobs WHERE state = 'running' LIMIT 1";
-    time(url, unfinished, worker.run(CancellationToken::new())).await
+    let unfinished = "SELECT id FROM retro_jobs WHERE state = 'running' LIMIT 1";
+    time(url, jobs, unfinished, worker.run(CancellationToken::new())).await
 }
 
 /// Runs in a process of its own, so that its peak memory is a worker's.
 pub fn report_drain(url: &str) -> anyhow::Result<()> {
-    let time = Runtime::new()?.block_on(drain(url, 256))?;
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    println!("{} {}", time.as_micros(), peak.trim().trim_end_matches(" kB"));
+    let time = Runtime::new()?.block_on(drain(url, JOBS, 16, true))?;
+    println!("{} {}", time.as_micros(), kilobytes("VmHWM:")?);
     Ok(())
+}
+
+/// A line of this process's memory figures.
+pub fn kilobytes(name: &str) -> anyhow::Result<u64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).context("no such figure")?;
+    Ok(line.trim().trim_end_matches(" kB").parse()?)
+}
+
+pub async fn enqueue(url: &str, clients: usize) -> anyhow::Result<f64> {
+    let queue = Queue::open(url).await?;
+    let enqueue = move |number| {
+        let queue = queue.clone();
+        async move { Ok(queue.enqueue(nothing::job(number)).await.map(drop)?) }
+    };
+    enqueue_rate(clients, enqueue).await
+}
+
+/// One prepared statement into retro's table, with a connection for each client.
+pub async fn bare_insert(url: &str, clients: usize) -> anyhow::Result<f64> {
+    const INSERT: &str =
+        "INSERT INTO retro_jobs (task, payload, due_at, created_at) VALUES ('nothing', $1, 0, 0)";
+    Queue::open(url).await?.close().await;
+    let mut connections = Vec::new();
+    for _ in 0..clients {
+        connections.push(<sqlx::PgConnection as sqlx::Connection>::connect(url).await?);
+    }
+    let idle = std::sync::Arc::new(Mutex::new(connections));
+    let insert = move |number: usize| {
+        let idle = std::sync::Arc::clone(&idle);
+        async move {
+            let mut connection =
+                idle.lock().unwrap().pop().context("more clients than connections")?;
+            sqlx::query(INSERT)
+                .bind(format!("{{\"number\":{number}}}"))
+                .execute(&mut connection)
+                .await?;
+            idle.lock().unwrap().push(connection);
+            Ok(())
+        }
+    };
+    enqueue_rate(clients, insert).await
 }
 
 /// A queue that holds jobs for later, and what its drains measured.
@@ -71,7 +119,7 @@ impl Backlog {
 }
 
 pub fn backlog(database: &Database) -> anyhow::Result<()> {
-    println!("\n{database}: jobs/s at concurrency 256, median of {RUNS}, and peak memory");
+    println!("\n{database}: jobs/s at the defaults, median of {RUNS}, and peak memory");
     let runtime = Runtime::new()?;
     let mut backlogs = [
         runtime.block_on(Backlog::fill(database, "empty", 0))?,
@@ -82,7 +130,7 @@ pub fn backlog(database: &Database) -> anyhow::Result<()> {
     }
     for Backlog { waiting, times, peak_kilobytes, .. } in backlogs {
         let megabytes = peak_kilobytes as f64 * 1.024e-3;
-        println!("{waiting:>9} waiting {:>8.0} {megabytes:>6.1} MB", rate(times));
+        println!("{waiting:>9} waiting {:>8.0} {megabytes:>6.1} MB", rate(JOBS, times));
     }
     Ok(())
 }
@@ -105,6 +153,7 @@ pub fn latency(database: &Database) -> anyhow::Result<()> {
         tokio::spawn(
             Worker::new(&queue)
                 .register(late::handler(Mutex::new(None)))
+                .register(nothing::handler())
                 .run(CancellationToken::new()),
         );
         let mut delays = Vec::new();
@@ -112,6 +161,24 @@ pub fn latency(database: &Database) -> anyhow::Result<()> {
             delays.push(queue.enqueue(late::job()).await?.wait().await?);
         }
         println!("\n{database}: a due retry starts after {:.1?}, median of 51", median(delays));
+
+        // A queue that is opened apart shares nothing with the worker's, like another process's.
+        let (elsewhere, mut delays) = (Queue::open(&url).await?, Vec::new());
+        for round in 0..51 {
+            tokio::time::sleep(Duration::from_millis(round)).await;
+            let before = RAN.load(Relaxed);
+            elsewhere.enqueue(nothing::job(0)).await?;
+            let start = Instant::now();
+            while RAN.load(Relaxed) == before {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            delays.push(start.elapsed());
+        }
+        let worst = delays.iter().max().copied();
+        println!(
+            "a job from elsewhere starts after {:.1?}, and at worst {worst:.1?}",
+            median(delays)
+        );
         Ok(())
     })
 }
