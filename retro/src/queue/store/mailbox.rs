@@ -12,8 +12,9 @@ use tokio::sync::Notify;
 
 /// The runtime, and the timeout of the queue's clone.
 type Key = (runtime::Id, Duration);
+type Boxes<T> = HashMap<Key, (Vec<T>, Arc<Notify>)>;
 
-pub(super) struct Mailbox<T>(Mutex<HashMap<Key, (Vec<T>, Arc<Notify>)>>);
+pub(super) struct Mailbox<T>(Mutex<Boxes<T>>);
 
 impl<T> Default for Mailbox<T> {
     fn default() -> Self {
@@ -36,7 +37,7 @@ impl<T> Mailbox<T> {
         Some(Inbox { mailbox: Arc::clone(self), key: Some(key), arrivals })
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<Key, (Vec<T>, Arc<Notify>)>> {
+    fn lock(&self) -> MutexGuard<'_, Boxes<T>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
