@@ -6,7 +6,9 @@ mod dead_letters;
 mod enqueue;
 #[cfg(feature = "tracing")]
 mod events;
+mod fetching_ahead;
 mod fleet;
+mod growth;
 mod opening;
 mod outcomes;
 mod plans;
