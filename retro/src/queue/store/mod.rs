@@ -149,6 +149,7 @@ impl Store {
     }
 
     /// Learns what the database is, and brings its tables up to date.
+    #[cfg_attr(not(feature = "queue-postgres"), expect(unused_mut))]
     pub(super) async fn prepare(mut self, access: Access) -> Result<Self, Error> {
         let prepared = async {
             #[cfg(feature = "queue-postgres")]
