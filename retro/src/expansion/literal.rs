@@ -1,5 +1,5 @@
 //! Rules and limits that are all literals, each as one call. The builder's chain of calls takes the
-//! compiler much longer to check. Times are nanoseconds, and [`NONE`] is no limit.
+//! compiler much longer to check. Times are nanoseconds, and `NONE` is no limit.
 
 use std::time::Duration;
 
