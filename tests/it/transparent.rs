@@ -76,6 +76,7 @@ fn it_sees_inside_behind_every_kind_of_holder() {
 fn a_cycle_through_transparent_fields_ends() {
     static LOOP: App = App::Static(&LOOP);
     // It has no text either, so no event may ask for one.
+    let _silence = tracing::subscriber::set_default(tracing::subscriber::NoSubscriber::new());
     let caller = retro::caller!(error = App, on = BadConn => constant(1s), on = _ => stop);
     assert_eq!(caller.start().next(&LOOP), Err(retro::Reason::NotRetriable));
 }
