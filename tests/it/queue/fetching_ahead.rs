@@ -93,3 +93,12 @@ async fn jobs_too_large_to_hold_go_back_and_run_later(store: Store) {
         assert!(record.attempts() == 1 && super::last_error(&record).contains("xxx"));
     }
 }
+
+/// A claim rewrites each row, in memory until its statement ends.
+#[tokio::test(flavor = "multi_thread")]
+async fn sqlite_takes_no_row_that_it_cannot_hold() {
+    let store = Store::sqlite();
+    fill(&store, vec![job([Fatal("x".repeat(1_000_000))]); 48]).await;
+    let megabytes = claimed_behind(&store, |worker| worker).await;
+    assert!(megabytes <= 32, "{megabytes}");
+}

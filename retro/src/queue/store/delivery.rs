@@ -43,6 +43,16 @@ pub struct Claimed {
 }
 
 impl Claimed {
+    /// The first `free` jobs, and as many more as fit in `bytes_ahead`.
+    pub fn count_within(jobs: &[Self], free: usize, bytes_ahead: usize) -> usize {
+        let mut bytes = 0;
+        let fits = |job: &&Self| {
+            bytes += job.bytes;
+            bytes <= bytes_ahead
+        };
+        jobs.len().min(free) + jobs.iter().skip(free).take_while(fits).count()
+    }
+
     pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
         let payload = row.optional_text(3)?;
         Ok(Self {

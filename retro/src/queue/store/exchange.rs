@@ -26,6 +26,9 @@ pub struct Claim<'a> {
     pub most: usize,
     /// Beyond this many, it takes jobs only while none has lapsed.
     pub free: usize,
+    /// What those further jobs may hold. SQLite rewrites a row whole, so it takes no more than this.
+    #[cfg_attr(not(feature = "queue-sqlite"), expect(dead_code))]
+    pub bytes_ahead: usize,
     pub lease: Duration,
     pub is_for_suspect: bool,
 }
@@ -182,6 +185,7 @@ impl Transaction<'_> {
         let mut jobs = rows.iter().map(Claimed::read).collect::<sqlx::Result<Vec<_>>>()?;
         jobs.sort_unstable_by_key(Claimed::place_in_line);
         jobs.truncate(jobs.iter().take_while(|job| job.lapses == 0).count().max(claim.free));
+        jobs.truncate(Claimed::count_within(&jobs, claim.free, claim.bytes_ahead));
         if let Some(first) = jobs.first() {
             let ids = json(&jobs.iter().map(|job| job.id).collect::<Vec<_>>())?;
             let arguments =

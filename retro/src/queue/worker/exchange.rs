@@ -113,8 +113,15 @@ impl Exchange {
             };
             connected?;
         }
-        let Request { most, free, is_for_suspect, is_independent, .. } = request;
-        let claim = Claim { tasks: &self.tasks, most, free, lease: self.lease, is_for_suspect };
+        let Request { most, free, bytes_ahead, is_for_suspect, is_independent } = request;
+        let claim = Claim {
+            tasks: &self.tasks,
+            most,
+            free,
+            bytes_ahead,
+            lease: self.lease,
+            is_for_suspect,
+        };
         let is_large = most.min(round.unsent.len()) >= LARGE_BATCH;
         if !(is_large && is_independent && self.store.has_row_locks()) {
             let Exchanged { claimed, stored } = self.line.exchange(&round.unsent, &claim).await?;
@@ -139,6 +146,7 @@ impl Exchange {
             tasks: &self.tasks,
             most: 0,
             free: 0,
+            bytes_ahead: 0,
             lease: self.lease,
             is_for_suspect: false,
         };
@@ -188,13 +196,8 @@ fn first_patience(store: &Store, lease: Duration) -> Duration {
 
 /// The jobs that the worker has the memory for. The others stay without a body, and go back.
 fn within_bytes(claimed: &mut [Claimed], request: Request) -> &mut [Claimed] {
-    let mut bytes = 0;
-    let fits = |job: &&Claimed| {
-        bytes += job.bytes;
-        bytes <= request.bytes_ahead
-    };
-    let ahead = claimed.iter().skip(request.free).take_while(fits).count();
-    let (kept, surplus) = claimed.split_at_mut(claimed.len().min(request.free + ahead));
+    let count = Claimed::count_within(claimed, request.free, request.bytes_ahead);
+    let (kept, surplus) = claimed.split_at_mut(count);
     surplus.iter_mut().for_each(|job| job.lacks_body = true);
     kept
 }
