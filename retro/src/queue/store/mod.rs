@@ -29,6 +29,7 @@ mod mailbox;
 mod operation;
 #[cfg(feature = "queue-postgres")]
 mod postgres;
+mod right_of_way;
 mod schema;
 mod session;
 #[cfg(feature = "queue-sqlite")]
@@ -78,6 +79,7 @@ pub struct Store {
     wake: Arc<wake::Wake>,
     enqueues: Arc<Mailbox<group_commit::Request>>,
     waiters: Arc<Mailbox<waiting::Waiter>>,
+    right_of_way: right_of_way::RightOfWay,
 }
 
 /// What opening the queue found out.
@@ -123,6 +125,7 @@ impl Store {
             wake: Arc::default(),
             enqueues: Arc::default(),
             waiters: Arc::default(),
+            right_of_way: Default::default(),
         }
     }
 
@@ -181,7 +184,9 @@ impl Store {
                     .map(Session::Postgres),
             }
         });
-        session.await.map_err(uncommitted)
+        let session = session.await.map_err(uncommitted)?;
+        self.right_of_way.give_way().await;
+        Ok(session)
     }
 
     #[cfg_attr(not(feature = "queue-sqlite"), expect(unused_variables))]

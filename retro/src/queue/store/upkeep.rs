@@ -22,6 +22,7 @@ impl Line {
     /// It is a write even with no leases, and so shows whether an owner could renew now.
     pub async fn renew(&mut self, leases: &[Lease], lease: Duration) -> sqlx::Result<Renewal> {
         let (leases, mut session) = (json(leases)?, self.take().await?);
+        let _first = (!self.store.has_row_locks()).then(|| self.store.right_of_way.take());
         let mut transaction = session.begin(Intent::Write, self.patience).await?;
         transaction
             .execute(|sql| &sql.renew, &[leases.as_str().into(), millis(lease).into()])

@@ -13,8 +13,9 @@ use crate::queue::{DeadReason, events};
 /// A `wait` that is in progress polls several times in this.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-/// Small enough that pruning never holds up a claim for long.
-const PRUNE_BATCH: usize = 2_000;
+/// Well above what two exchanges end, as on SQLite it takes turns with them, yet small enough that
+/// it never holds up a claim for long.
+const PRUNE_BATCH: usize = 5_000;
 /// A lock, or a silent connection, delays a reap by no more than this.
 const PATIENCE: Duration = Duration::from_secs(5);
 
