@@ -59,14 +59,12 @@ pub use worker::Worker;
 
 use std::time::Duration;
 
-use store::{Access, IntoStore, Store};
+use store::{Access, IntoStore, SHORTEST_TIMEOUT, Store};
 
 /// Room for any reasonable message, while a worker's batch of them still fits in memory.
 const DEFAULT_MAX_PAYLOAD: usize = 1 << 20;
 /// Escaped for a statement, this is still well within either database's limit of 1 GB.
 const GREATEST_MAX_PAYLOAD: usize = 128 << 20;
-
-const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// Jobs stored in a SQLite file or a PostgreSQL database. Clones share their connections.
 #[derive(Clone, Debug)]

@@ -53,7 +53,14 @@ impl Claimed {
         jobs.len().min(free) + jobs.iter().skip(free).take_while(fits).count()
     }
 
-    pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
+    /// In the order in which they were due.
+    pub(super) fn read_in_line(rows: &[Row]) -> sqlx::Result<Vec<Self>> {
+        let mut jobs = rows.iter().map(Self::read).collect::<sqlx::Result<Vec<_>>>()?;
+        jobs.sort_unstable_by_key(|job| (job.was_due_at, job.token, job.id));
+        Ok(jobs)
+    }
+
+    fn read(row: &Row) -> sqlx::Result<Self> {
         let payload = row.optional_text(3)?;
         Ok(Self {
             id: row.id()?,
@@ -76,10 +83,6 @@ impl Claimed {
 
     pub fn lease(&self) -> Lease {
         Lease { job: self.id.into(), token: self.token }
-    }
-
-    pub(super) fn place_in_line(&self) -> impl Ord + use<> {
-        (self.was_due_at, self.token, self.id)
     }
 
     pub fn is_suspect(&self) -> bool {

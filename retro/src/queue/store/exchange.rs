@@ -55,7 +55,7 @@ impl Line {
     ) -> sqlx::Result<Exchanged> {
         let mut session = self.take().await?;
         let mut transaction = session.begin(Intent::Write, self.patience).await?;
-        let (mut claimed, stored) = match transaction.connection() {
+        let (claimed, stored) = match transaction.connection() {
             #[cfg(feature = "queue-postgres")]
             Connection::Postgres(_) => transaction.exchange_at_once(results, claim).await?,
             #[cfg(feature = "queue-sqlite")]
@@ -66,7 +66,6 @@ impl Line {
         };
         transaction.commit().await?;
         self.keep(session);
-        claimed.sort_unstable_by_key(Claimed::place_in_line);
         Ok(Exchanged {
             claimed,
             stored: stored.iter().map(Lease::read).collect::<sqlx::Result<_>>()?,
@@ -172,7 +171,7 @@ impl Transaction<'_> {
         let rows = self.rows(statement, &[&claim.arguments(64 << 10)[..], &rest].concat()).await?;
         let (claimed, stored): (Vec<Row>, _) =
             rows.into_iter().partition(|row| row.text(2).is_ok());
-        Ok((claimed.iter().map(Claimed::read).collect::<sqlx::Result<_>>()?, stored))
+        Ok((Claimed::read_in_line(&claimed)?, stored))
     }
 
     /// SQLite's `RETURNING` cannot give a row's old values.
@@ -182,8 +181,7 @@ impl Transaction<'_> {
             return Ok(Vec::new());
         }
         let rows = self.rows(|sql| &sql.choose, &claim.arguments(4 << 20)).await?;
-        let mut jobs = rows.iter().map(Claimed::read).collect::<sqlx::Result<Vec<_>>>()?;
-        jobs.sort_unstable_by_key(Claimed::place_in_line);
+        let mut jobs = Claimed::read_in_line(&rows)?;
         jobs.truncate(jobs.iter().take_while(|job| job.lapses == 0).count().max(claim.free));
         jobs.truncate(Claimed::count_within(&jobs, claim.free, claim.bytes_ahead));
         if let Some(first) = jobs.first() {

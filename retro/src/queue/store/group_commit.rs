@@ -1,14 +1,13 @@
 //! Jobs that are enqueued while a commit is under way share the next one, and so one flush.
 
 use std::io;
-use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::failure::may_have_been_applied;
 use super::mailbox::Inbox;
-use super::{NewJob, Store};
+use super::{NewJob, SHORTEST_TIMEOUT, Store};
 use crate::queue::JobId;
 
 pub(super) struct Request {
@@ -48,8 +47,8 @@ impl Store {
     }
 
     fn with_time_left(&self, since: Instant) -> Self {
-        const LEAST: Duration = Duration::from_millis(10);
-        Self { timeout: self.timeout.saturating_sub(since.elapsed()).max(LEAST), ..self.clone() }
+        let timeout = self.timeout.saturating_sub(since.elapsed()).max(SHORTEST_TIMEOUT);
+        Self { timeout, ..self.clone() }
     }
 
     async fn commit_groups(self, mut inbox: Inbox<Request>) {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Store;
 use super::failure::within;
-use super::session::Session;
+use super::session::{Intent, Session};
+use super::{Argument, Row, Statement, Store};
 
 /// A connection that takes longer than this, and than the last one did, is given up on.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
@@ -57,6 +57,36 @@ impl Line {
 
     pub(super) fn keep(&mut self, session: Session) {
         self.session = Some(session).filter(Session::is_dedicated);
+    }
+
+    pub(super) async fn read(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        self.run(Intent::Read, statement, arguments).await
+    }
+
+    pub(super) async fn write(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        self.run(Intent::Write, statement, arguments).await
+    }
+
+    async fn run(
+        &mut self,
+        intent: Intent,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        let mut session = self.take().await?;
+        let mut transaction = session.begin(intent, self.patience).await?;
+        let rows = transaction.rows(statement, arguments).await?;
+        transaction.commit().await?;
+        self.keep(session);
+        Ok(rows)
     }
 
     pub async fn close(self) {

@@ -62,6 +62,7 @@ use super::Error;
 
 /// Far longer than any healthy statement, yet a caller hears of a dead connection in good time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {

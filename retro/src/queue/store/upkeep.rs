@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::failure::is_refusal;
 use super::session::Intent;
-use super::{Argument, Lease, Line, Row, Statement, json, millis};
+use super::{Argument, Lease, Line, Row, json, millis};
 use crate::queue::JobId;
 
 pub struct Renewal {
@@ -66,35 +66,5 @@ impl Line {
         }
         let last = rows.last().filter(|_| rows.len() == most);
         last.map(|row| Ok(PruneCursor(row.integer(1)?, row.integer(0)?))).transpose()
-    }
-
-    pub(super) async fn read(
-        &mut self,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
-        self.run(Intent::Read, statement, arguments).await
-    }
-
-    pub(super) async fn write(
-        &mut self,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
-        self.run(Intent::Write, statement, arguments).await
-    }
-
-    async fn run(
-        &mut self,
-        intent: Intent,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
-        let mut session = self.take().await?;
-        let mut transaction = session.begin(intent, self.patience).await?;
-        let rows = transaction.rows(statement, arguments).await?;
-        transaction.commit().await?;
-        self.keep(session);
-        Ok(rows)
     }
 }
