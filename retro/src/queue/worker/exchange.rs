@@ -97,9 +97,7 @@ impl Exchange {
         }
         if let Some(claimed) = &mut round.claimed {
             let fetched = self.line.fetch_bodies(within_bytes(claimed, request)).await;
-            if let Err(error) = fetched {
-                self.outlive::<()>("fetch", Err(error)).await?;
-            }
+            self.outlive("fetch", fetched).await?;
         }
         Ok(round)
     }
@@ -174,9 +172,7 @@ impl Exchange {
         result: sqlx::Result<T>,
     ) -> sqlx::Result<Option<T>> {
         let error = match result {
-            Ok(value) => {
-                return Ok(Some(value));
-            }
+            Ok(value) => return Ok(Some(value)),
             Err(error) if may_pass(&error) => error,
             Err(error) => return Err(error),
         };

@@ -170,12 +170,10 @@ impl<J> Scheduler<J> {
         if request.is_for_suspect {
             self.suspects.claimed(now, claimed.first().map(|suspect| suspect.is_last_chance));
             self.next_look = now;
-        } else if claimed.len() < request.most {
-            self.next_look = now;
-        } else if request.most > 0 {
+        } else if request.most > 0 && claimed.len() >= request.most {
             self.has_backlog = true;
         } else {
-            // A retry that was just recorded may be due before the next look.
+            // The backlog has ended, or a retry that was just recorded may be due soon.
             self.next_look = now;
         }
         if let Some(largest) = claimed.iter().map(|fetched| fetched.bytes).max() {
