@@ -109,8 +109,7 @@ pub fn hides(earlier: &Matcher, later: &Matcher, given_to: Macro) -> bool {
     };
     let is_repeated = (later.label.strip_prefix(&earlier.label))
         .is_some_and(|rest| rest.is_empty() || rest.starts_with(" if "));
-    earlier.guard.is_none()
-        && (is_repeated || (takes_every_error && !matches!(later.subject, Subject::Success)))
+    earlier.guard.is_none() && (is_repeated || (takes_every_error && !later.is_for_ok()))
 }
 
 fn check_can_retry(backoff: &Backoff, policy: &Declaration, errors: &mut Errors) {

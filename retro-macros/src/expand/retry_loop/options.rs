@@ -3,11 +3,14 @@
 //! `caller`, `budget` and `cancel` are borrowed anew for each step, so that the body and the hooks
 //! may borrow `self` mutably in between.
 
-use proc_macro2::TokenStream;
+use std::time::Duration;
+
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote_spanned;
 use syn::ext::IdentExt;
 
 use super::RetryLoop;
+use crate::declaration::Value;
 use crate::expand::{literal, strategy};
 use crate::tokens::{first_span, generated_at};
 
@@ -19,13 +22,13 @@ impl RetryLoop<'_> {
             let limit = strategy::retry_limit(Some(limit), self.paths);
             code.extend(generate!(let max_retries = #limit;));
         }
-        if let Some(limit) = self.policy.max_duration.as_ref().filter(|it| it.literal.is_none()) {
-            let limit = strategy::time_limit(Some(limit), self.paths);
-            code.extend(generate!(let max_duration = #limit;));
-        }
-        if let Some(time) = self.policy.reset_after.as_ref().filter(|it| it.literal.is_none()) {
-            let time = strategy::time_limit(Some(time), self.paths);
-            code.extend(generate!(let reset_after = #time;));
+        for (name, time) in
+            [("max_duration", &self.policy.max_duration), ("reset_after", &self.policy.reset_after)]
+        {
+            if let Some(time) = time.as_ref().filter(|it| it.literal.is_none()) {
+                let (name, time) = (local(name), strategy::time_limit(Some(time), self.paths));
+                code.extend(generate!(let #name = #time;));
+            }
         }
         code.extend(
             self.policy.progress.as_ref().map(|value| generate!(let mut progress = #value;)),
@@ -40,26 +43,25 @@ impl RetryLoop<'_> {
             let limit = limit.literal.map_or_else(|| generate!(max_retries), |n| generate!(#n));
             terms.extend(generate!(.max_retries(#limit)));
         }
-        if policy.option("max_duration").is_some() {
-            let limit = match &policy.max_duration {
-                Some(limit) if limit.literal.is_none() => generate!(max_duration),
-                limit => strategy::time_limit(limit.as_ref(), self.paths),
-            };
-            terms.extend(generate!(.max_duration(#limit)));
-        }
+        terms.extend(self.time_option("max_duration", policy.max_duration.as_ref()));
         terms
+    }
+
+    /// The call of `Terms` for a time that is written, even as `None`.
+    fn time_option(&self, name: &str, time: Option<&Value<Duration>>) -> Option<TokenStream> {
+        self.policy.option(name)?;
+        let name = local(name);
+        let time = match time {
+            Some(time) if time.literal.is_none() => generate!(#name),
+            time => strategy::time_limit(time, self.paths),
+        };
+        Some(generate!(.#name(#time)))
     }
 
     /// The function's own options, but for `budget`.
     pub(super) fn terms(&self) -> TokenStream {
         let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
-        if self.policy.option("reset_after").is_some() {
-            let time = match &self.policy.reset_after {
-                Some(time) if time.literal.is_none() => generate!(reset_after),
-                time => strategy::time_limit(time.as_ref(), self.paths),
-            };
-            terms.extend(generate!(.reset_after(#time)));
-        }
+        terms.extend(self.time_option("reset_after", self.policy.reset_after.as_ref()));
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
         if cfg!(feature = "tracing") {
             let function = self.name.unraw().to_string();
@@ -97,6 +99,10 @@ impl RetryLoop<'_> {
     pub(super) fn token(&self) -> Option<TokenStream> {
         self.policy.cancel.as_ref().map(borrowed)
     }
+}
+
+fn local(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
 }
 
 /// Deref coercion then accepts the value, a reference to it, or an `Arc` of it.
