@@ -12,9 +12,7 @@ use tokio::time::sleep;
 
 use crate::contender::{Contender, Database, Observer, RAN, time};
 use crate::median;
-use crate::ours::{kilobytes, nothing};
-
-const RUNNING: &str = "SELECT id FROM retro_jobs WHERE state = 'running' LIMIT 1";
+use crate::ours::{RUNNING, kilobytes, nothing};
 
 /// One process enqueues, works and prunes.
 pub async fn steady(database: &Database) -> anyhow::Result<()> {

@@ -15,6 +15,9 @@ use tokio::runtime::Runtime;
 use crate::contender::{Database, RAN, enqueue_rate, time};
 use crate::{JOBS, RUNS, median, rate};
 
+/// Finds an unfinished job, as every job has been claimed by the time this is asked.
+pub const RUNNING: &str = "SELECT id FROM retro_jobs WHERE state = 'running' LIMIT 1";
+
 #[retro::task(on = _ => standard(), max_retries = 8)]
 pub async fn nothing(number: usize) -> Result<(), Infallible> {
     std::hint::black_box(number);
@@ -34,9 +37,7 @@ pub async fn drain(
         .register(nothing::handler())
         .concurrency(concurrency)
         .fetch_ahead(fetches_ahead);
-    // Every job has been claimed by the time this is asked.
-    let unfinished = "SELECT id FROM retro_jobs WHERE state = 'running' LIMIT 1";
-    time(url, jobs, unfinished, worker.run(CancellationToken::new())).await
+    time(url, jobs, RUNNING, worker.run(CancellationToken::new())).await
 }
 
 /// Runs in a process of its own, so that its peak memory is a worker's.
