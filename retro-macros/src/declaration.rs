@@ -28,6 +28,8 @@ pub struct Declaration {
     pub cancel: Option<TokenStream>,
     pub cancel_error: Option<TokenStream>,
     pub budget: Option<TokenStream>,
+    pub breaker: Option<TokenStream>,
+    pub breaker_error: Option<TokenStream>,
     pub attempt: Option<Ident>,
     /// The name that the method's `impl` block gives the attempt.
     pub shared_attempt: Option<Ident>,
@@ -67,6 +69,7 @@ impl Declaration {
             "timeout": timeout, timeout_error;
             "cancel": cancel, cancel_error;
             "budget": budget;
+            "breaker": breaker, breaker_error;
             "on_give_up": on_give_up;
             "caller": caller;
             "crate": crate_path;
@@ -151,6 +154,7 @@ pub struct Backoff {
     pub jitter: Option<Jitter>,
     pub after: Option<Value<Duration>>,
     pub max_after: Option<Value<Duration>>,
+    pub spares_breaker: bool,
     pub written: TokenStream,
 }
 

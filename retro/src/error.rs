@@ -1,6 +1,7 @@
 //! How a call ends without success.
 
 use std::convert::Infallible;
+use std::time::Duration;
 use std::{fmt, io};
 
 /// A call that gave up: why, after how many attempts, and with which last error.
@@ -32,7 +33,7 @@ impl<E> Error<E> {
     }
 
     /// The last attempt's error. There is none if no attempt was made, or if the call was
-    /// cancelled while it retried an `Ok`.
+    /// cancelled while it retried an `Ok`. If a breaker refused an attempt, it is the breaker's error.
     pub fn last(&self) -> Option<&E> {
         self.last.as_ref()
     }
@@ -78,6 +79,8 @@ pub enum Reason {
     BudgetExhausted,
     /// The cancellation token fired.
     Cancelled,
+    /// The [`Breaker`](crate::Breaker) was open, or would still have been after the next wait.
+    BreakerOpen,
 }
 
 impl fmt::Display for Reason {
@@ -89,6 +92,7 @@ impl fmt::Display for Reason {
             Self::MaxAfter => "the hinted wait is longer than max_after",
             Self::BudgetExhausted => "the retry budget is empty",
             Self::Cancelled => "cancelled",
+            Self::BreakerOpen => "the breaker is open",
         })
     }
 }
@@ -106,6 +110,30 @@ pub struct TimedOut;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the call was cancelled")]
 pub struct Cancelled;
+
+/// The error of a call whose [`Breaker`](crate::Breaker) refused an attempt.
+///
+/// It becomes the function's error through `From`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the breaker {name:?} is open")]
+pub struct BreakerOpen {
+    pub(crate) name: &'static str,
+    pub(crate) retry_in: Duration,
+}
+
+impl BreakerOpen {
+    /// The time until the breaker lets an attempt probe, as for a `Retry-After`. A probe that is
+    /// running may close it sooner. While it is forced open, this is its `open_for`.
+    pub fn retry_in(&self) -> Duration {
+        self.retry_in
+    }
+}
+
+impl From<BreakerOpen> for io::Error {
+    fn from(open: BreakerOpen) -> Self {
+        Self::other(open)
+    }
+}
 
 impl From<TimedOut> for io::Error {
     fn from(timed_out: TimedOut) -> Self {

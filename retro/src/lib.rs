@@ -39,6 +39,7 @@ extern crate self as retro;
 
 mod attempt;
 mod backoff;
+mod breaker;
 mod budget;
 mod caller;
 mod chain;
@@ -55,6 +56,7 @@ pub use attempt::Attempt;
 pub use backoff::{
     BackoffStrategy, constant, custom, exponential, fibonacci, linear, random, standard,
 };
+pub use breaker::{Breaker, BreakerState, Breakers};
 pub use budget::Budget;
 #[cfg(feature = "tokio")]
 pub use caller::Cancellable;
@@ -67,7 +69,7 @@ pub use classify::io;
 pub use classify::reqwest;
 #[cfg(feature = "sqlx")]
 pub use classify::sqlx;
-pub use error::{Cancelled, Error, Reason, TimedOut};
+pub use error::{BreakerOpen, Cancelled, Error, Reason, TimedOut};
 /// Lets rules see the error inside each `#[error(transparent)]` variant or struct.
 ///
 /// thiserror's `source()` skips that error, so without this a rule for it never matches. It works at
@@ -183,7 +185,7 @@ pub mod __private {
     #[cfg(feature = "__queue")]
     pub mod task {
         pub use crate::queue::task::{
-            Convert, Payload, TaskLimits, Verdict, current_attempt, handler, text,
+            Payload, TaskLimits, Verdict, current_attempt, handler, text,
         };
     }
 }

@@ -61,6 +61,11 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
     }
     caller.extend(policy.caller_name.as_ref().map(|name| generate!(.name(#name))));
     caller.extend(policy.budget.as_ref().map(|budget| generate!(.budget(#budget))));
+    if let Some((breaker, error)) =
+        policy.breaker.as_ref().zip(strategy::breaker_error(policy, paths))
+    {
+        caller.extend(generate!(.breaker(#breaker, move |open| #error)));
+    }
     let hooks = policy.on_retry.iter().map(|hook| &hook.tokens);
     caller.extend(hooks.map(|hook| generate!(.on_retry(#hook))));
     let caller = with_output(policy, caller, Some(for_successes), paths);

@@ -10,8 +10,16 @@ use crate::declaration::{Backoff, Declaration, Factor, Generator, Value};
 const NONE: u64 = u64::MAX;
 
 pub fn rule(position: usize, label: &str, backoff: &Backoff, paths: &Paths) -> Option<TokenStream> {
-    let Backoff { generator, max_retries, cap, jitter: None, after: None, max_after: None, .. } =
-        backoff
+    let Backoff {
+        generator,
+        max_retries,
+        cap,
+        jitter: None,
+        after: None,
+        max_after: None,
+        spares_breaker: false,
+        ..
+    } = backoff
     else {
         return None;
     };

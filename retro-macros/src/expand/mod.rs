@@ -66,7 +66,7 @@ impl Paths {
             token.set_span(span);
             token
         });
-        quote::quote_spanned!(span=> #private::#(#function)*())
+        quote::quote_spanned!(span=> #private::#(#function)*)
     }
 
     /// For a call whose errors should show at the user's tokens, not at the whole attribute.

@@ -58,6 +58,7 @@ pub fn modified(mut strategy: TokenStream, backoff: &Backoff, paths: &Paths) -> 
     strategy.extend(
         backoff.max_after.as_ref().map(wait).map(|longest| generate!(.max_after(#longest))),
     );
+    strategy.extend(backoff.spares_breaker.then(|| generate!(.spare_breaker())));
     strategy
 }
 
@@ -94,6 +95,13 @@ pub fn time_limit(limit: Option<&Value<Duration>>, paths: &Paths) -> TokenStream
 /// The limit, and the error that a timeout becomes.
 pub fn timeout(policy: &Declaration, paths: &Paths) -> Option<(TokenStream, TokenStream)> {
     let (option, limit) = (policy.option("timeout")?, policy.timeout.as_ref()?);
-    let converted = || paths.conversion(option, generate!(FromTimedOut::timed_out));
+    let converted = || paths.conversion(option, generate!(FromTimedOut::timed_out()));
     Some((time_limit(Some(limit), paths), policy.timeout_error.clone().unwrap_or_else(converted)))
+}
+
+/// The error of an attempt that the breaker refused, made from `open`.
+pub fn breaker_error(policy: &Declaration, paths: &Paths) -> Option<TokenStream> {
+    let option = policy.option("breaker")?;
+    let converted = || paths.conversion(option, generate!(FromBreakerOpen::breaker_open(open)));
+    Some(policy.breaker_error.clone().unwrap_or_else(converted))
 }

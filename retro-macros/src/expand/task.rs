@@ -182,7 +182,7 @@ impl Task<'_> {
                 #private::Err(_) => #private::None,
             };
             let (timed_out, error) = (error.is_none(), error.as_ref());
-            let converted = #private::task::Convert(error).timeout();
+            let converted = #private::Convert(error).timeout();
             let ledger = &mut #private::Entries::NEW;
             let verdict = { let error = error.or(converted.as_ref()); #verdict };
             #private::Ok(run.fail(verdict, ledger, #text, #causes.links().all()))

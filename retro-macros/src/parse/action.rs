@@ -11,8 +11,16 @@ use crate::errors::{Errors, refuse, unknown};
 
 const GENERATORS: [&str; 7] =
     ["constant", "linear", "exponential", "fibonacci", "random", "standard", "custom"];
-pub const MODIFIERS: [&str; 7] =
-    ["max_retries", "cap", "jitter", "equal_jitter", "full_jitter", "after", "max_after"];
+pub const MODIFIERS: [&str; 8] = [
+    "max_retries",
+    "cap",
+    "jitter",
+    "equal_jitter",
+    "full_jitter",
+    "after",
+    "max_after",
+    "spare_breaker",
+];
 const ACTION_EXAMPLE: &str =
     "write `stop`, a backoff such as `constant(1s)`, or a block such as `{ self.backoff.clone() }`";
 
@@ -44,6 +52,7 @@ pub fn parse(
         jitter: None,
         after: None,
         max_after: None,
+        spares_breaker: false,
         written: TokenStream::new(),
     };
     let mut given = Vec::new();
@@ -171,7 +180,8 @@ fn modify(backoff: &mut Backoff, call: Call) -> syn::Result<()> {
         "full_jitter" => backoff.jitter = Some(call.take::<0>("").map(|_| Jitter::Full)?),
         "after" => backoff.after = Some(call.duration()?),
         "max_after" => backoff.max_after = Some(call.duration()?),
-        "max_duration" | "reset_after" | "timeout" => {
+        "spare_breaker" => backoff.spares_breaker = call.take::<0>("").map(|_| true)?,
+        "max_duration" | "reset_after" | "timeout" | "deadline" | "hedge" => {
             let name = &call.name;
             return refuse(
                 name,

@@ -24,6 +24,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("soft_timeout", &[Macro::Task], "25s"),
     ("cancel", &[Macro::Attribute], "token"),
     ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
+    ("breaker", &[Macro::Attribute, Macro::Caller], "&BREAKER"),
     ("attempt", &[Macro::Attribute, Macro::Task], "attempt"),
     ("on_retry", &[Macro::Attribute, Macro::Caller], "|retry| log(retry.delay())"),
     ("on_give_up", &[Macro::Attribute], "|_| Ok(fallback())"),
@@ -78,6 +79,10 @@ pub fn parse(
             policy.cancel_error = named_error(input)?;
         }
         "budget" => policy.budget = Some(value::expression(input)?),
+        "breaker" => {
+            policy.breaker = Some(value::expression(input)?);
+            policy.breaker_error = named_error(input)?;
+        }
         "caller" => policy.caller = Some(value::expression(input)?),
         "on_retry" => policy.on_retry.push(hook(input)?),
         "on_give_up" => policy.on_give_up = Some(hook(input)?),

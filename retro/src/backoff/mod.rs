@@ -45,6 +45,7 @@ pub struct BackoffStrategy {
     max_retries: u64,
     hint: Option<Duration>,
     max_after: Option<Duration>,
+    pub(crate) spares_breaker: bool,
 }
 
 /// Waits `wait` every time.
@@ -113,6 +114,7 @@ impl BackoffStrategy {
             max_retries: u64::MAX,
             hint: None,
             max_after: None,
+            spares_breaker: false,
         }
     }
 
@@ -162,6 +164,13 @@ impl BackoffStrategy {
     /// The default is 5 minutes, and 24 hours in a durable task.
     pub fn max_after(mut self, longest: Duration) -> Self {
         self.max_after = Some(longest);
+        self
+    }
+
+    /// Makes the rule's matches count as answers for a [`Breaker`](crate::Breaker), and not as
+    /// failures: for a missing row, or a 429.
+    pub fn spare_breaker(mut self) -> Self {
+        self.spares_breaker = true;
         self
     }
 

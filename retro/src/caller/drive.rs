@@ -10,6 +10,7 @@ use super::{output::AnyOutput, timeout::SharedTimeout};
 #[cfg(feature = "tokio")]
 use crate::CancellationToken;
 use crate::Error;
+use crate::breaker::Pass;
 use crate::time::{Interrupt, Stopwatch, Timeline};
 
 impl<E, O: ?Sized> Caller<E, O> {
@@ -150,16 +151,15 @@ fn block_in_steps<T, E, O: Serves<T> + ?Sized>(
     mut attempt: impl FnMut() -> Result<T, E>,
 ) -> Result<T, Error<E>> {
     loop {
-        let result = match first_error.take() {
-            Some(error) => Err(error),
+        let (result, pass) = match first_error.take() {
+            Some(error) => (Err(error), Pass::unguarded()),
             None => {
-                call.before_attempt(options(caller, interrupt))?;
-                attempt()
+                let pass = call.before_attempt(options(caller, interrupt))?;
+                (attempt(), pass)
             }
         };
-        match Attempted::returned(result)
-            .after_unhooked_attempt(&mut call, options(caller, interrupt))
-        {
+        let attempted = Attempted::returned(result).admitted(&pass);
+        match attempted.after_unhooked_attempt(&mut call, options(caller, interrupt)) {
             Break(ending) => return ending,
             Continue(wait) => interrupt.block(wait),
         }
@@ -206,15 +206,16 @@ where
     F: Future<Output = Result<T, E>>,
 {
     loop {
-        let attempted = match first_error.take() {
-            Some(error) => Attempted::returned(Err(error)),
+        let (attempted, pass) = match first_error.take() {
+            Some(error) => (Attempted::returned(Err(error)), Pass::unguarded()),
             None => {
-                call.before_attempt(options(caller, interrupt))?;
+                let pass = call.before_attempt(options(caller, interrupt))?;
                 let mut timeout = SharedTimeout::none();
                 timeout.start(options(caller, interrupt));
-                timeout.run(std::pin::pin!(attempt())).await
+                (timeout.run(std::pin::pin!(attempt())).await, pass)
             }
         };
+        let attempted = attempted.admitted(&pass);
         let wait = match attempted.after_unhooked_attempt(&mut call, options(caller, interrupt)) {
             Break(ending) => return ending,
             Continue(wait) => wait,

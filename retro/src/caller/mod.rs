@@ -28,11 +28,11 @@ pub use hook::Retry;
 pub use retries::Retries;
 
 use self::output::{AnyOutput, OkRules};
-use self::policy::{Policy, Timeout};
+use self::policy::{Policy, StoredBreaker, Timeout};
 use self::rules::{Matched, Question};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
-use crate::{BackoffStrategy, Budget, TimedOut};
+use crate::{BackoffStrategy, BreakerOpen, Budget, TimedOut};
 
 /// A retry policy for errors of type `E`, built at run time.
 ///
@@ -201,6 +201,19 @@ impl<E, T: ?Sized> Caller<E, T> {
         self.edit(|policy| policy.settings.budget = Some(Arc::new(budget)))
     }
 
+    /// Makes attempts through a [`Breaker`](crate::Breaker), given by value, as a `&'static` or in
+    /// an `Arc`. When it refuses one, the call's last error is the one that `error` makes.
+    pub fn breaker(
+        self,
+        breaker: impl Into<StoredBreaker>,
+        error: impl Fn(BreakerOpen) -> E + Send + Sync + 'static,
+    ) -> Self {
+        self.edit(|policy| {
+            policy.settings.breaker = Some(breaker.into());
+            policy.breaker_error = Some(Arc::new(error));
+        })
+    }
+
     /// Runs `hook` before each wait, in place of any earlier hook.
     pub fn on_retry(self, hook: impl Fn(Retry<'_, E>) + Send + Sync + 'static) -> Self {
         self.edit(|policy| policy.on_retry = Some(Arc::new(hook)))
@@ -255,6 +268,7 @@ impl<E, T: ?Sized> fmt::Debug for Caller<E, T> {
             .field("reset_after", &settings.reset_after)
             .field("timeout", &timeout.as_ref().map(|timeout| timeout.limit))
             .field("budget", &settings.budget())
+            .field("breaker", &settings.breaker.as_ref().map(StoredBreaker::get))
             .finish_non_exhaustive()
     }
 }

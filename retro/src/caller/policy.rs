@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::rules::ErrorRules;
 use super::steps::Describer;
-use crate::{Budget, Retry};
+use crate::{Breaker, BreakerOpen, Budget, Retry};
 
 type Hook<E> = Arc<dyn Fn(Retry<'_, E>) + Send + Sync>;
 
@@ -14,6 +14,7 @@ pub(crate) struct Policy<E> {
     pub rules: ErrorRules<E>,
     pub settings: Settings,
     pub timeout: Option<Timeout<E>>,
+    pub breaker_error: Option<Arc<dyn Fn(BreakerOpen) -> E + Send + Sync>>,
     pub on_retry: Option<Hook<E>>,
     pub describe: Describer<E>,
     /// Derived from the rest by [`Policy::refresh`], so that a success tests one flag.
@@ -28,6 +29,7 @@ pub(crate) struct Settings {
     pub max_duration: Option<Duration>,
     pub reset_after: Option<Duration>,
     pub budget: Option<Arc<dyn Borrow<Budget> + Send + Sync>>,
+    pub breaker: Option<StoredBreaker>,
     /// Derived by [`Policy::refresh`].
     pub needs_clock: bool,
 }
@@ -36,6 +38,41 @@ impl Settings {
     #[inline(always)]
     pub fn budget(&self) -> Option<&Budget> {
         self.budget.as_deref().map(Borrow::borrow)
+    }
+}
+
+/// An enum rather than a `dyn Borrow`, so that a success reaches the breaker without a call.
+#[derive(Clone)]
+pub enum StoredBreaker {
+    Static(&'static Breaker),
+    Counted(Arc<Breaker>),
+}
+
+impl StoredBreaker {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> &Breaker {
+        match self {
+            Self::Static(breaker) => breaker,
+            Self::Counted(breaker) => breaker,
+        }
+    }
+}
+
+impl From<&'static Breaker> for StoredBreaker {
+    fn from(breaker: &'static Breaker) -> Self {
+        Self::Static(breaker)
+    }
+}
+
+impl From<Arc<Breaker>> for StoredBreaker {
+    fn from(breaker: Arc<Breaker>) -> Self {
+        Self::Counted(breaker)
+    }
+}
+
+impl From<Breaker> for StoredBreaker {
+    fn from(breaker: Breaker) -> Self {
+        Self::Counted(Arc::new(breaker))
     }
 }
 
@@ -50,6 +87,7 @@ impl<E> Policy<E> {
             rules: ErrorRules::NONE,
             settings: Settings::default(),
             timeout: None,
+            breaker_error: None,
             on_retry: None,
             describe: None,
             is_quiet: true,
@@ -57,11 +95,20 @@ impl<E> Policy<E> {
     }
 
     pub fn refresh(&mut self) {
-        let Settings { name: _, max_retries: _, max_duration, reset_after, budget, needs_clock } =
-            &mut self.settings;
+        let Settings {
+            name: _,
+            max_retries: _,
+            max_duration,
+            reset_after,
+            budget,
+            breaker,
+            needs_clock,
+        } = &mut self.settings;
         *needs_clock = max_duration.is_some() || reset_after.is_some();
-        self.is_quiet =
-            *max_duration != Some(Duration::ZERO) && budget.is_none() && self.timeout.is_none();
+        self.is_quiet = *max_duration != Some(Duration::ZERO)
+            && budget.is_none()
+            && breaker.is_none()
+            && self.timeout.is_none();
     }
 }
 
@@ -71,6 +118,7 @@ impl<E> Clone for Policy<E> {
             rules: self.rules.clone(),
             settings: self.settings.clone(),
             timeout: self.timeout.clone(),
+            breaker_error: self.breaker_error.clone(),
             on_retry: self.on_retry.clone(),
             ..*self
         }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use super::Caller;
 use super::steps::{Call, Entries, Failure, Ledger, Terms};
 use crate::Reason;
+use crate::breaker::Ticket;
 use crate::time::{Stopwatch, Timeline};
 
 /// The state of one call, for your own loop, stream or runtime. See [`Caller::start`].
 ///
-/// It makes no attempts, so it ignores the `Caller`'s `timeout` and `Ok` rules.
+/// It makes no attempts, so it ignores the `Caller`'s `timeout`, breaker and `Ok` rules.
 pub struct Retries<E> {
     caller: Caller<E>,
     call: Call<Entries, Stopwatch, ()>,
@@ -48,7 +49,7 @@ impl<E> Retries<E> {
     ///
     /// The reason to give up instead.
     pub fn next(&mut self, error: &E) -> Result<Duration, Reason> {
-        let options = Terms::NONE.over(&self.caller);
+        let options = Terms::NONE.without_breaker().over(&self.caller);
         let failure = Failure::of(Some(error), None);
         let grant = options.after_failure(&mut self.call, None, &failure)?;
         options.after_hook(&mut self.call, grant, &failure)
@@ -61,7 +62,8 @@ impl<E> Retries<E> {
 
     /// Reports that the call succeeded, which refills the policy's budget if it has one.
     pub fn succeed(self) {
-        self.call.after_success(&Terms::NONE.over(&self.caller).terms);
+        let options = Terms::NONE.without_breaker().over(&self.caller);
+        self.call.after_success(&options.terms, Ticket::FIRST);
     }
 }
 

@@ -18,7 +18,7 @@ use std::io::ErrorKind;
 
 use ::sqlx::Error;
 
-use crate::{Cancelled, TimedOut};
+use crate::{BreakerOpen, Cancelled, TimedOut};
 
 /// Whether the error may pass, and the work was certainly not applied.
 ///
@@ -115,5 +115,11 @@ impl From<TimedOut> for Error {
 impl From<Cancelled> for Error {
     fn from(cancelled: Cancelled) -> Self {
         Self::Io(cancelled.into())
+    }
+}
+
+impl From<BreakerOpen> for Error {
+    fn from(open: BreakerOpen) -> Self {
+        Self::Io(open.into())
     }
 }

@@ -12,7 +12,7 @@ pub fn unless_cancelled<T, E>(ending: Result<T, Error<E>>) -> Option<Result<T, E
     }
 }
 
-/// For a call with no token. Nothing else refuses a function's attempt, so it has a last result.
+/// For a call with no token. It has a last result, since a breaker that refuses gives an error.
 #[inline(always)]
 pub fn last_result<T, E>(ending: Result<T, Error<E>>) -> Result<T, E> {
     unless_cancelled(ending).expect("only a token ends a function's call without a result")
@@ -21,5 +21,9 @@ pub fn last_result<T, E>(ending: Result<T, Error<E>>) -> Result<T, E> {
 /// Gives a cancelled call that has no error the one that `cancel` names.
 pub fn or_named<E>(failure: Error<E>, named: impl FnOnce() -> E) -> Error<E> {
     let (reason, attempts) = (failure.reason(), failure.attempts());
-    Error::new(reason, attempts, Some(failure.into_last().unwrap_or_else(named)))
+    Error::new(
+        reason,
+        attempts,
+        failure.into_last().or_else(|| (reason == Reason::Cancelled).then(named)),
+    )
 }

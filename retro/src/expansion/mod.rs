@@ -1,5 +1,6 @@
 //! What the macros' expansions call, exported as `__private`. None of it is public API.
 
+mod convert;
 mod describe;
 mod ending;
 mod fallible;
@@ -15,6 +16,7 @@ pub use std::vec::Vec;
 
 pub use inventory::submit;
 
+pub use convert::Convert;
 pub use describe::Describe;
 pub use ending::*;
 pub use fallible::*;

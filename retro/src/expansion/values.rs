@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::backoff::{Count, Generator};
-use crate::{Attempt, BackoffStrategy, Cancelled, TimedOut};
+use crate::{Attempt, BackoffStrategy, BreakerOpen, Cancelled, TimedOut};
 
 #[diagnostic::on_unimplemented(
     message = "a number of retries is an unsigned integer or an `Option` of one, not `{Self}`"
@@ -80,6 +80,23 @@ conversion!(
     "implement `From<retro::Cancelled>` for it, or name the error: `cancel = token => \
      MyError::Stopped`"
 );
+
+#[diagnostic::on_unimplemented(
+    message = "`breaker` needs a way to turn `retro::BreakerOpen` into `{Self}`",
+    label = "no conversion",
+    note = "implement `From<retro::BreakerOpen>` for it, or name the error: `breaker = &BREAKER => \
+            MyError::Down`"
+)]
+pub trait FromBreakerOpen {
+    fn breaker_open(open: BreakerOpen) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: From<BreakerOpen>> FromBreakerOpen for E {
+    fn breaker_open(open: BreakerOpen) -> Self {
+        open.into()
+    }
+}
 
 /// The generator of a `custom` whose sequence the expansion has started in the ledger.
 pub fn started() -> BackoffStrategy {

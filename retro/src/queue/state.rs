@@ -91,10 +91,11 @@ impl DeadReason {
             Reason::MaxRetries => Self::MaxRetries,
             Reason::MaxDuration => Self::MaxDuration,
             Reason::MaxAfter => Self::MaxAfter,
-            // A task has no budget and no token of its own.
-            Reason::NotRetriable | Reason::BudgetExhausted | Reason::Cancelled => {
-                Self::NotRetriable
-            }
+            // A task has no budget and no token of its own, and no breaker ends a job.
+            Reason::NotRetriable
+            | Reason::BudgetExhausted
+            | Reason::Cancelled
+            | Reason::BreakerOpen => Self::NotRetriable,
         }
     }
 }

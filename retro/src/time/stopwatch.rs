@@ -32,6 +32,17 @@ pub enum Timeline {
     Async,
 }
 
+impl Timeline {
+    /// For what blocking and async calls share.
+    pub(crate) fn of_this_thread() -> Self {
+        #[cfg(feature = "tokio")]
+        if tokio::runtime::Handle::try_current().is_ok() {
+            return Self::Async;
+        }
+        Self::Blocking
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Stopwatch {
     start: Start,

@@ -34,11 +34,9 @@ impl RetryLoop<'_> {
             let turn = self.settle();
             return generate!(#begin loop { #attempt let wait = #turn; #wait; });
         }
-        let (private, options, turn) = (&self.paths.private, self.early_options(), self.steps());
+        let (admit, turn) = (self.admit(), self.steps());
         let result = self.result(generate!(loop {
-            if let #private::Err(refusal) = call.before_attempt(#options) {
-                break #private::Err(refusal);
-            }
+            #admit
             #attempt
             let wait = #turn;
             #wait;
@@ -95,6 +93,26 @@ impl RetryLoop<'_> {
         generate!(#limits let mut call = #retro::Caller::__begin(#ledger, #clock, #last);)
     }
 
+    fn may_have_breaker(&self) -> bool {
+        self.policy.breaker.is_some() || self.policy.caller.is_some()
+    }
+
+    /// The steps before an attempt. Only a call that may have a breaker keeps their `pass`.
+    fn admit(&self) -> TokenStream {
+        let (private, options) = (&self.paths.private, self.early_options());
+        let step = match self.breaker_error() {
+            Some(error) => generate!(call.before_guarded_attempt(#options, |open| #error)),
+            None => generate!(call.before_attempt(#options)),
+        };
+        let pass = if self.may_have_breaker() { generate!(pass) } else { generate!(_) };
+        generate! {
+            let #pass = match #step {
+                #private::Ok(pass) => pass,
+                #private::Err(refusal) => break #private::Err(refusal),
+            };
+        }
+    }
+
     fn settle(&self) -> TokenStream {
         let (private, fallible) = (&self.paths.private, self.fallible());
         let (body, terms) = (self.finished_body(), self.terms());
@@ -129,8 +147,9 @@ impl RetryLoop<'_> {
             let terms = self.layered_terms();
             generate!(let attempted = attempted.review(&mut call, #terms);)
         });
+        let admitted = self.may_have_breaker().then(|| generate!(.admitted(&pass)));
         generate!({
-            let attempted = #run;
+            let attempted = #run #admitted;
             #progress
             #review
             let attempted =

@@ -1,6 +1,6 @@
 //! The options, as each step is given them.
 //!
-//! `caller`, `budget` and `cancel` are borrowed anew for each step, so that the body and the hooks
+//! `caller`, `budget`, `breaker` and `cancel` are borrowed anew for each step, so that the body and the hooks
 //! may borrow `self` mutably in between.
 
 use std::time::Duration;
@@ -62,6 +62,7 @@ impl RetryLoop<'_> {
     pub(super) fn terms(&self) -> TokenStream {
         let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
         terms.extend(self.time_option("reset_after", self.policy.reset_after.as_ref()));
+        terms.extend(self.policy.breaker.as_ref().map(borrowed).map(|it| generate!(.breaker(#it))));
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
         if cfg!(feature = "tracing") {
             let function = self.name.unraw().to_string();

@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote_spanned;
 
 use super::RetryLoop;
+use crate::expand::strategy;
 use crate::function::Output;
 use crate::tokens::generated_at;
 
@@ -30,7 +31,7 @@ impl RetryLoop<'_> {
         let Some(cancel) = policy.option("cancel") else {
             return self.join(generate!(#private::last_result(#attempts)));
         };
-        let converted = || self.paths.conversion(cancel, generate!(FromCancelled::cancelled));
+        let converted = || self.paths.conversion(cancel, generate!(FromCancelled::cancelled()));
         let error = named.cloned().unwrap_or_else(converted);
         let returned = self.join(generate!(result));
         let cancelled = self.join(generate!(#private::Err(#error)));
@@ -40,6 +41,17 @@ impl RetryLoop<'_> {
             }
             #cancelled
         }
+    }
+
+    /// An `Option` of the error for an open breaker. `on_give_up` can do without one.
+    pub(super) fn breaker_error(&self) -> Option<TokenStream> {
+        let (policy, private) = (self.policy, &self.paths.private);
+        let error = strategy::breaker_error(policy, self.paths)?;
+        if policy.on_give_up.is_none() || policy.breaker_error.is_some() {
+            return Some(generate!(#private::Some(#error)));
+        }
+        let fallible = self.fallible();
+        Some(generate!(#private::Convert::<#fallible::Error>(#private::None).breaker_open(open)))
     }
 
     /// Every use has the return type's span, so one that is no `Result` gives a single error there.

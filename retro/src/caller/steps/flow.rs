@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use super::options::{Describer, Failure};
 use super::{Call, Grant, Ledger, Options, Terms};
+use crate::breaker::{Pass, Ticket};
 use crate::caller::output::Serves;
 use crate::caller::rules::Matched;
 use crate::time::Clock;
-use crate::{Error, Reason, Retry};
+use crate::{BreakerOpen, Error, Reason, Retry};
 
 /// Either the call is over, with this result, or it goes on to the next step.
 type Flow<T, E, Next> = ControlFlow<Result<T, Error<E>>, Next>;
@@ -48,17 +49,34 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     pub fn before_attempt<E, O: ?Sized>(
         &mut self,
         options: Options<'_, E, O>,
-    ) -> Result<(), Error<E>>
+    ) -> Result<Pass, Error<E>>
+    where
+        K: Last<E>,
+    {
+        self.before_guarded_attempt(options, move |open| options.breaker_error(open))
+    }
+
+    /// For a call with a breaker of its own, whose error `when_open` makes.
+    #[inline(always)]
+    pub fn before_guarded_attempt<E, O: ?Sized>(
+        &mut self,
+        options: Options<'_, E, O>,
+        when_open: impl FnOnce(BreakerOpen) -> Option<E>,
+    ) -> Result<Pass, Error<E>>
     where
         K: Last<E>,
     {
         let last = self.last.take();
-        let Err(reason) = self.admit(&options.terms) else { return Ok(()) };
-        Err(cold(move || {
-            let failure = Failure::of(last.as_ref(), None);
-            let text = options.text(&failure);
-            Error::new(reason, self.decision(&options.terms, text).after_refusal(reason), last)
-        }))
+        if let Some(pass) = self.admit(&options.terms) {
+            return Ok(pass);
+        }
+        cold(move || {
+            self.admit_slowly(&options.terms).map_err(|(reason, open)| {
+                let last = open.map_or(last, when_open);
+                let text = options.text(&Failure::of(last.as_ref(), None));
+                Error::new(reason, self.decision(&options.terms, text).after_refusal(reason), last)
+            })
+        })
     }
 
     /// The steps after a failure in one, for a policy of error rules and limits alone.
@@ -77,6 +95,7 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
 #[must_use]
 pub struct Attempted<T, E> {
     result: Result<T, E>,
+    ticket: Ticket,
     timed_out: bool,
     has_progressed: bool,
     /// Boxed, as a success would otherwise copy its room from step to step.
@@ -87,11 +106,25 @@ pub struct Attempted<T, E> {
 impl<T, E> Attempted<T, E> {
     #[inline(always)]
     pub fn returned(result: Result<T, E>) -> Self {
-        Self { result, timed_out: false, has_progressed: false, matched: None, describe: None }
+        Self {
+            result,
+            ticket: Ticket::FIRST,
+            timed_out: false,
+            has_progressed: false,
+            matched: None,
+            describe: None,
+        }
     }
 
     pub fn timed_out(error: E) -> Self {
         Self { timed_out: true, ..Self::returned(Err(error)) }
+    }
+
+    /// Notes the pass that it ran under.
+    #[inline(always)]
+    pub fn admitted(mut self, pass: &Pass) -> Self {
+        self.ticket = pass.ticket;
+        self
     }
 
     /// Reads `progress` again, unless the result is certainly a success.
@@ -128,15 +161,15 @@ impl<T, E> Attempted<T, E> {
         call: &mut Call<L, C, K>,
         rules: impl FnOnce(&E, bool, &mut L) -> (Matched, Describer<E>),
     ) -> Self {
-        let Self { timed_out, has_progressed, .. } = self;
+        let Self { ticket, timed_out, has_progressed, .. } = self;
         match self.result {
-            Ok(value) => Self { has_progressed, ..Self::returned(Ok(value)) },
+            Ok(value) => Self { ticket, has_progressed, ..Self::returned(Ok(value)) },
             Err(error) => {
                 let (matched, describe) = cold(|| {
                     let (matched, describe) = rules(&error, timed_out, &mut call.ledger);
                     (matched.boxed(), describe)
                 });
-                Self { result: Err(error), timed_out, has_progressed, matched, describe }
+                Self { result: Err(error), ticket, timed_out, has_progressed, matched, describe }
             }
         }
     }
@@ -179,7 +212,7 @@ impl<T, E> Attempted<T, E> {
         call: &mut Call<impl Ledger, impl Clock, impl Last<E>>,
         options: Options<'_, E, O>,
     ) -> Flow<T, E, Retrying<T, H::Held, E>> {
-        let Self { result, timed_out, has_progressed, matched, describe } = self;
+        let Self { result, ticket, timed_out, has_progressed, matched, describe } = self;
         let matched = match matched {
             None if result.is_ok() => options.meet_success(&result),
             own => own,
@@ -190,14 +223,15 @@ impl<T, E> Attempted<T, E> {
                 match if is_retried { H::hold(value) } else { Err(value) } {
                     Ok(held) => Ok(held),
                     Err(value) => {
-                        call.after_success(&options.terms);
+                        call.after_success(&options.terms, ticket);
                         return Break(Ok(value));
                     }
                 }
             }
             Err(error) => Err(error),
         };
-        let failure = Failure { error: failed.as_ref().err(), timed_out, has_progressed, describe };
+        let failure =
+            Failure { error: failed.as_ref().err(), ticket, timed_out, has_progressed, describe };
         let attempts = call.ledger.attempt();
         match cold(move || options.after_failure(call, matched.map(|own| *own), &failure)) {
             Ok(grant) => Continue(Retrying { failed, release: H::release, grant, describe }),

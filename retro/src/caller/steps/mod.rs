@@ -24,9 +24,10 @@ pub use terms::Terms;
 
 use super::Caller;
 use super::rules::{Matched, RuleId};
+use crate::breaker::{Pass, Ticket};
 use crate::events::Event;
 use crate::time::{Clock, Stopwatch};
-use crate::{Attempt, Reason};
+use crate::{Attempt, BreakerOpen, Reason};
 
 /// One call's state. A part that its options do not need is `()`, and takes no room.
 pub struct Call<L, C, K> {
@@ -57,15 +58,25 @@ pub(crate) struct Grant {
 type Text<'a> = Option<&'a dyn Display>;
 
 impl<L: Ledger, C: Clock, K> Call<L, C, K> {
-    /// Before an attempt.
+    /// Before an attempt. `None` leaves it to [`Self::admit_slowly`], which a success never needs.
     #[inline(always)]
-    fn admit(&self, terms: &Terms<'_>) -> Result<(), Reason> {
-        if terms.interrupt.is_cancelled() {
-            Err(Reason::Cancelled)
-        } else if terms.may_make_no_attempt && terms.time_limit() == Some(Duration::ZERO) {
-            Err(Reason::MaxDuration)
-        } else {
-            Ok(())
+    fn admit(&self, terms: &Terms<'_>) -> Option<Pass> {
+        if terms.interrupt.is_cancelled() || terms.forbids_any_attempt() {
+            return None;
+        }
+        match terms.guard() {
+            Some(breaker) => breaker.wave_through(),
+            None => Some(Pass::unguarded()),
+        }
+    }
+
+    fn admit_slowly(&self, terms: &Terms<'_>) -> Result<Pass, (Reason, Option<BreakerOpen>)> {
+        match terms.guard() {
+            _ if terms.interrupt.is_cancelled() => Err((Reason::Cancelled, None)),
+            Some(breaker) if !terms.forbids_any_attempt() => {
+                breaker.admit().map_err(|open| (Reason::BreakerOpen, Some(open)))
+            }
+            _ => Err((Reason::MaxDuration, None)),
         }
     }
 
@@ -78,7 +89,10 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     }
 
     #[inline(always)]
-    pub(crate) fn after_success(&self, terms: &Terms<'_>) {
+    pub(crate) fn after_success(&self, terms: &Terms<'_>, ticket: Ticket) {
+        if let Some(breaker) = terms.guard() {
+            breaker.record_success(ticket);
+        }
         if let Some(budget) = terms.tokens() {
             budget.deposit();
         }
@@ -108,6 +122,20 @@ pub(crate) struct Decision<'a> {
 }
 
 impl Decision<'_> {
+    /// The rules say what a failure is. All else that an attempt returns is an answer.
+    pub fn tell_breaker(&self, ticket: Ticket, matched: &Matched, was_dropped: bool) {
+        if let Some(breaker) = self.terms.guard() {
+            let has_failed = match matched {
+                Matched::Backoff(_, strategy) => !strategy.spares_breaker,
+                Matched::Nothing | Matched::Stop(_) => was_dropped,
+            };
+            match has_failed {
+                true => breaker.record(ticket, true),
+                false => breaker.record_success(ticket),
+            }
+        }
+    }
+
     /// Starts the call afresh if the attempt has earned that. It is safe to repeat.
     pub fn review(&mut self, has_progressed: bool, timed_out: bool) {
         let was_healthy = self.terms.healthy_time().filter(|_| !timed_out).is_some_and(|time| {
@@ -145,6 +173,9 @@ impl Decision<'_> {
         self.check_time(wait)?;
         if self.terms.interrupt.is_cancelled() {
             return Err(Reason::Cancelled);
+        }
+        if self.terms.guard().is_some_and(|breaker| breaker.is_open_after(wait)) {
+            return Err(Reason::BreakerOpen);
         }
         if self.terms.tokens().is_some_and(|budget| !budget.withdraw()) {
             return Err(Reason::BudgetExhausted);

@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::{Call, Grant, Ledger, Terms};
-use crate::Reason;
+use crate::breaker::Ticket;
 use crate::caller::output::{AnyOutput, Serves};
 use crate::caller::rules::Matched;
 use crate::caller::{Caller, Retry};
 use crate::time::Clock;
+use crate::{BreakerOpen, Reason};
 
 /// Gives an error's text. `E` has no bounds, so only code that has seen more of it can make one.
 pub type Describer<E> = Option<fn(&E) -> &dyn Display>;
@@ -44,6 +45,7 @@ impl<'a> Terms<'a> {
 pub(crate) struct Failure<'a, E> {
     /// `None` for an `Ok` that a rule retries.
     pub error: Option<&'a E>,
+    pub ticket: Ticket,
     pub timed_out: bool,
     pub has_progressed: bool,
     pub describe: Describer<E>,
@@ -52,7 +54,7 @@ pub(crate) struct Failure<'a, E> {
 impl<'a, E> Failure<'a, E> {
     #[inline(always)]
     pub fn of(error: Option<&'a E>, describe: Describer<E>) -> Self {
-        Self { error, timed_out: false, has_progressed: false, describe }
+        Self { error, ticket: Ticket::FIRST, timed_out: false, has_progressed: false, describe }
     }
 }
 
@@ -84,6 +86,10 @@ impl<E, O: ?Sized> Options<'_, E, O> {
         O::ok_rules(&self.caller?.ok_rules)?.first_match(result)
     }
 
+    pub(super) fn breaker_error(&self, open: BreakerOpen) -> Option<E> {
+        Some(self.caller?.policy.breaker_error.as_ref()?(open))
+    }
+
     pub(super) fn text<'e>(&self, failure: &Failure<'e, E>) -> Option<&'e dyn Display> {
         let describe = failure.describe.or_else(|| self.caller?.policy.describe)?;
         failure.error.map(describe)
@@ -103,6 +109,7 @@ impl<E, O: ?Sized> Options<'_, E, O> {
             (own, ..) => own.unwrap_or(Matched::Nothing),
         };
         let mut decision = call.decision(&self.terms, self.text(failure));
+        decision.tell_breaker(failure.ticket, &matched, failure.timed_out);
         decision.review(failure.has_progressed, failure.timed_out);
         let grant = decision.after_failure(matched)?;
         if let Some(hook) = policy.and_then(|policy| policy.on_retry.as_ref()) {

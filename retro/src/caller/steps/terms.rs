@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::Budget;
 use crate::backoff::DEFAULT_MAX_AFTER;
 use crate::caller::policy::Settings;
 use crate::events::{Event, Origin};
 use crate::time::{Interrupt, Stopwatch, Timeline};
+use crate::{Breaker, Budget};
 
 /// Made anew for each step, so that nothing stays borrowed while the body runs.
 #[derive(Clone, Copy)]
@@ -19,6 +19,7 @@ pub struct Terms<'a> {
     max_duration: Option<Option<Duration>>,
     reset_after: Option<Option<Duration>>,
     budget: Option<&'a Budget>,
+    breaker: Option<Option<&'a Breaker>>,
     origin: Option<Origin<'a>>,
     pub(crate) interrupt: Interrupt<'a>,
     /// For rules that set no `max_after` of their own.
@@ -36,6 +37,7 @@ impl<'a> Terms<'a> {
         max_duration: None,
         reset_after: None,
         budget: None,
+        breaker: None,
         origin: None,
         interrupt: Interrupt(None),
         max_after: DEFAULT_MAX_AFTER,
@@ -61,6 +63,15 @@ impl<'a> Terms<'a> {
     #[inline(always)]
     pub fn budget(self, budget: &'a Budget) -> Self {
         Self { budget: Some(budget), ..self }
+    }
+
+    #[inline(always)]
+    pub fn breaker(self, breaker: &'a Breaker) -> Self {
+        Self { breaker: Some(Some(breaker)), ..self }
+    }
+
+    pub(crate) fn without_breaker(self) -> Self {
+        Self { breaker: Some(None), ..self }
     }
 
     #[cfg(feature = "tokio")]
@@ -97,8 +108,18 @@ impl<'a> Terms<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn forbids_any_attempt(&self) -> bool {
+        self.may_make_no_attempt && self.time_limit() == Some(Duration::ZERO)
+    }
+
+    #[inline(always)]
     pub(super) fn tokens(&self) -> Option<&'a Budget> {
         self.budget.or_else(|| self.shared?.budget())
+    }
+
+    #[inline(always)]
+    pub(super) fn guard(&self) -> Option<&'a Breaker> {
+        self.breaker.unwrap_or_else(|| Some(self.shared?.breaker.as_ref()?.get()))
     }
 
     pub(super) fn report(&self, event: Event, error: Option<&dyn Display>) {

@@ -1,7 +1,6 @@
 //! What `#[retro::task]` expands to: one delivery, from its stored payload to its outcome.
 
 mod attempt;
-mod convert;
 mod counts;
 mod hold;
 mod outcome;
@@ -13,7 +12,6 @@ use std::pin::Pin;
 use std::sync::{Arc, Once};
 
 pub use attempt::current_attempt;
-pub use convert::Convert;
 pub(super) use hold::Hold;
 pub use outcome::Outcome;
 pub use payload::Payload;

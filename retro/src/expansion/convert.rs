@@ -1,11 +1,11 @@
-//! A timeout as the task's own error, if that has `From<TimedOut>`. Method lookup falls through
-//! `Deref` when it has not.
+//! One of retro's errors as the function's own, if that has a `From` for it. Method lookup falls
+//! through `Deref` when it has not.
 
 use std::ops::Deref;
 
-use crate::TimedOut;
+use crate::{BreakerOpen, TimedOut};
 
-/// The attempt's error, which is `None` after a timeout.
+/// The attempt's error, which is `None` if it has given none.
 pub struct Convert<'a, E>(pub Option<&'a E>);
 
 pub struct Inconvertible;
@@ -13,6 +13,12 @@ pub struct Inconvertible;
 impl<E: From<TimedOut>> Convert<'_, E> {
     pub fn timeout(&self) -> Option<E> {
         self.0.is_none().then(|| TimedOut.into())
+    }
+}
+
+impl<E: From<BreakerOpen>> Convert<'_, E> {
+    pub fn breaker_open(&self, open: BreakerOpen) -> Option<E> {
+        Some(open.into())
     }
 }
 
@@ -26,6 +32,10 @@ impl<E> Deref for Convert<'_, E> {
 
 impl Inconvertible {
     pub fn timeout<E>(&self) -> Option<E> {
+        None
+    }
+
+    pub fn breaker_open<E>(&self, _: BreakerOpen) -> Option<E> {
         None
     }
 }

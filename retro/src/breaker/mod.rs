@@ -1,0 +1,164 @@
+//! A circuit breaker that many calls share.
+//!
+//! `circuit` holds the states. This file puts it behind a lock, and keeps a summary of it in one
+//! word, which is all that a healthy attempt reads.
+
+mod circuit;
+mod keyed;
+mod pass;
+
+use std::fmt;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use circuit::BreakerState;
+use circuit::Circuit;
+pub use keyed::Breakers;
+pub use pass::Pass;
+pub(crate) use pass::Ticket;
+
+use crate::BreakerOpen;
+
+/// Stops calling a dependency that is down, and finds out when it is back.
+///
+/// A failure is an attempt that meets a backoff rule, spent or not, or that `timeout` or `deadline`
+/// drops. Any other result is an answer, as is one that meets a rule with
+/// [`spare_breaker`](crate::BackoffStrategy::spare_breaker). While it is open no attempt is made,
+/// and the call's error is made from [`BreakerOpen`].
+///
+/// With no failure in its window, an attempt takes no lock, writes nothing and reads no clock.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+/// use retro::{Breaker, BreakerState, retro};
+///
+/// #[derive(Debug, PartialEq)]
+/// enum Api { Busy, Down }
+///
+/// static PRICING: Breaker = Breaker::new(2, 10, Duration::from_secs(30)).named("pricing");
+///
+/// #[retro(on = Api::Busy => constant(1ms).max_retries(3), breaker = &PRICING => Api::Down)]
+/// fn price() -> Result<u64, Api> {
+///     Err(Api::Busy)
+/// }
+///
+/// assert_eq!(price(), Err(Api::Busy));
+/// assert_eq!(PRICING.state(), BreakerState::Open);
+/// assert_eq!(price(), Err(Api::Down));
+/// ```
+pub struct Breaker {
+    /// The circuit's present [`Ticket`]. It is written only under the lock.
+    summary: AtomicU64,
+    circuit: Mutex<Circuit>,
+    name: &'static str,
+}
+
+impl Breaker {
+    /// Opens once `failures` of the last `of_last` attempts have failed. After `open_for`, one
+    /// attempt probes: its success closes the breaker, and its failure opens it again.
+    ///
+    /// `of_last` is kept within 1 to 128, and `failures` within 1 to `of_last`. A probe that is
+    /// dropped or panics frees its place at once, and one that hangs after `open_for`.
+    #[must_use]
+    pub const fn new(failures: u32, of_last: u32, open_for: Duration) -> Self {
+        Self::of(Circuit::new(failures, of_last, open_for), "Breaker")
+    }
+
+    const fn of(circuit: Circuit, name: &'static str) -> Self {
+        Self { summary: AtomicU64::new(Ticket::FIRST.0), circuit: Mutex::new(circuit), name }
+    }
+
+    /// Names it in events and in its error.
+    #[must_use]
+    pub const fn named(mut self, name: &'static str) -> Self {
+        self.name = name;
+        self
+    }
+
+    /// Where it stands now.
+    pub fn state(&self) -> BreakerState {
+        self.lock().state()
+    }
+
+    /// Refuses every attempt until [`reset`](Self::reset).
+    pub fn force_open(&self) {
+        self.change(Circuit::force_open);
+    }
+
+    /// Allows every attempt until [`reset`](Self::reset).
+    pub fn force_closed(&self) {
+        self.change(Circuit::force_closed);
+    }
+
+    /// Closes it with a clean window, and ends any forcing.
+    pub fn reset(&self) {
+        self.change(Circuit::close);
+    }
+
+    /// A closed breaker with the same settings.
+    fn sibling(&self) -> Self {
+        Self::of(self.lock().sibling(), self.name)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.summary().is_closed()
+    }
+
+    /// The pass of a closed breaker, which needs no lock.
+    #[inline(always)]
+    pub(crate) fn wave_through(&self) -> Option<Pass> {
+        let ticket = self.summary();
+        ticket.is_closed().then(|| Pass::new(ticket, None))
+    }
+
+    #[cold]
+    pub(crate) fn admit(&self) -> Result<Pass, BreakerOpen> {
+        self.lock().admit().map_err(|retry_in| BreakerOpen { name: self.name, retry_in })
+    }
+
+    #[inline(always)]
+    pub(crate) fn record_success(&self, ticket: Ticket) {
+        if !self.summary().is_healthy() {
+            self.record(ticket, false);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn record(&self, ticket: Ticket, has_failed: bool) {
+        self.change(|circuit| circuit.record(ticket, has_failed));
+    }
+
+    pub(crate) fn is_open_after(&self, wait: Duration) -> bool {
+        !self.is_closed() && self.lock().is_open_after(wait)
+    }
+
+    #[inline(always)]
+    fn summary(&self) -> Ticket {
+        Ticket(self.summary.load(Relaxed))
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Circuit)) {
+        let mut circuit = self.lock();
+        change(&mut circuit);
+        self.summary.store(circuit.ticket().0, Relaxed);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Circuit> {
+        self.circuit.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker")
+            .field("name", &self.name)
+            .field("state", &self.state())
+            .finish_non_exhaustive()
+    }
+}

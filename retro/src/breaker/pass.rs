@@ -1,0 +1,66 @@
+//! What an attempt holds of a breaker while it runs. It borrows nothing.
+
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+/// A breaker's state in one word: which of its changes it is in, and two flags.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket(pub(super) u64);
+
+impl Ticket {
+    /// That of a breaker which has never changed.
+    pub const FIRST: Self = Self(0);
+    const OPEN: u64 = 1;
+    const HAS_FAILURES: u64 = 2;
+
+    pub(super) fn new(era: u64, is_closed: bool, has_failures: bool) -> Self {
+        let open = if is_closed { 0 } else { Self::OPEN };
+        Self((era << 2) | open | if has_failures { Self::HAS_FAILURES } else { 0 })
+    }
+
+    pub(super) fn era(self) -> u64 {
+        self.0 >> 2
+    }
+
+    #[inline(always)]
+    pub(super) fn is_closed(self) -> bool {
+        self.0 & Self::OPEN == 0
+    }
+
+    /// Whether a success would change nothing.
+    #[inline(always)]
+    pub(super) fn is_healthy(self) -> bool {
+        self.0 & (Self::OPEN | Self::HAS_FAILURES) == 0
+    }
+}
+
+/// The leave to make one attempt.
+pub struct Pass {
+    pub(crate) ticket: Ticket,
+    /// The breaker watches it weakly, so a probe that is dropped frees its place.
+    probe: ManuallyDrop<Option<Arc<()>>>,
+}
+
+impl Pass {
+    #[inline(always)]
+    pub(super) fn new(ticket: Ticket, probe: Option<Arc<()>>) -> Self {
+        Self { ticket, probe: ManuallyDrop::new(probe) }
+    }
+
+    /// For a call with no breaker.
+    #[inline(always)]
+    pub(crate) fn unguarded() -> Self {
+        Self::new(Ticket::FIRST, None)
+    }
+}
+
+/// A success pays for one test, and not for the code that drops an `Arc`.
+impl Drop for Pass {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.probe.is_some() {
+            let probe = self.probe.take();
+            crate::caller::steps::cold(move || drop(probe));
+        }
+    }
+}
