@@ -13,6 +13,8 @@ pub enum Macro {
     Task,
 }
 
+const ASYNC_ONLY: [&str; 2] = ["timeout", "deadline"];
+
 #[derive(Default)]
 pub struct Declaration {
     pub rules: Vec<Rule>,
@@ -24,6 +26,8 @@ pub struct Declaration {
     pub reset_after: Option<Value<Duration>>,
     pub timeout: Option<Value<Duration>>,
     pub timeout_error: Option<TokenStream>,
+    pub deadline: Option<Value<Duration>>,
+    pub deadline_error: Option<TokenStream>,
     pub soft_timeout: Option<Value<Duration>>,
     pub cancel: Option<TokenStream>,
     pub cancel_error: Option<TokenStream>,
@@ -67,6 +71,7 @@ impl Declaration {
             "progress": progress;
             "reset_after": reset_after;
             "timeout": timeout, timeout_error;
+            "deadline": deadline, deadline_error;
             "cancel": cancel, cancel_error;
             "budget": budget;
             "breaker": breaker, breaker_error;
@@ -80,9 +85,14 @@ impl Declaration {
         shared.rules
     }
 
-    pub fn remove_timeout(&mut self) {
-        self.written.retain(|option| option != "timeout");
+    /// For a blocking method, whose attempts cannot be dropped. A `deadline` keeps only its time.
+    pub fn stop_dropping_attempts(&mut self) {
+        self.written.retain(|option| !ASYNC_ONLY.iter().any(|name| option == name));
         (self.timeout, self.timeout_error) = (None, None);
+    }
+
+    pub fn drops_attempts(&self) -> bool {
+        self.timeout.is_some() || (self.deadline.is_some() && self.option("deadline").is_some())
     }
 
     pub fn has_ok_rules(&self) -> bool {
@@ -91,7 +101,9 @@ impl Declaration {
 
     /// Whether a limit spans all rules.
     pub fn is_limited(&self) -> bool {
-        self.max_duration.is_some() || self.max_retries.as_ref().is_some_and(Value::is_limit)
+        self.max_duration.is_some()
+            || self.deadline.is_some()
+            || self.max_retries.as_ref().is_some_and(Value::is_limit)
     }
 }
 

@@ -43,7 +43,7 @@ pub fn whole(policy: &Declaration, given_to: Macro, written: &TokenStream, error
     if policy.incomplete {
         return;
     }
-    if policy.rules.is_empty() && policy.caller.is_none() && policy.timeout.is_none() {
+    if policy.rules.is_empty() && policy.caller.is_none() && !policy.drops_attempts() {
         errors.add(
             written,
             format!(
@@ -65,6 +65,13 @@ pub fn blocking(policy: &Declaration, errors: &mut Errors) {
             "`timeout` belongs on an async fn, because a blocking attempt cannot be dropped\n\
              give the blocking call its own timeout, or use `max_duration` and \
              `attempt.remaining()`",
+        );
+    }
+    if let Some(deadline) = policy.option("deadline") {
+        errors.add(
+            deadline,
+            "`deadline` belongs on an async fn, because a blocking attempt cannot be dropped\n\
+             use `max_duration`, and give `attempt.remaining()` to the blocking call",
         );
     }
     no_hook_awaits(policy, errors);
@@ -113,20 +120,23 @@ pub fn hides(earlier: &Matcher, later: &Matcher, given_to: Macro) -> bool {
 }
 
 fn check_can_retry(backoff: &Backoff, policy: &Declaration, errors: &mut Errors) {
-    let at = &backoff.written;
-    let deadline = policy.max_duration.as_ref().and_then(|limit| limit.literal);
-    if let (Some(shortest), Some(deadline)) = (shortest_wait(backoff), deadline) {
-        if shortest >= deadline {
+    let Some(shortest) = shortest_wait(backoff) else { return };
+    for (name, limit) in [("max_duration", &policy.max_duration), ("deadline", &policy.deadline)] {
+        if let Some(limit) = literal(limit).filter(|&limit| shortest >= limit) {
             errors.add(
-                at,
+                &backoff.written,
                 format!(
                     "this rule can never retry: its shortest wait, {shortest:?}, reaches \
-                     `max_duration`, {deadline:?}\n\
-                     shorten the wait or raise `max_duration`"
+                     `{name}`, {limit:?}\n\
+                     shorten the wait or raise `{name}`"
                 ),
             );
         }
     }
+}
+
+fn literal(time: &Option<Value<Duration>>) -> Option<Duration> {
+    time.as_ref()?.literal
 }
 
 fn check_ends(backoff: &Backoff, policy: &Declaration, given_to: Macro, errors: &mut Errors) {

@@ -67,7 +67,7 @@ impl Attempt {
         self.stopwatch.elapsed()
     }
 
-    /// The time left of `max_duration`, or `None` if there is no such limit.
+    /// The time left of `max_duration` and `deadline`, or `None` if there is no such limit.
     pub fn remaining(&self) -> Option<Duration> {
         Some(self.max_duration?.saturating_sub(self.elapsed()))
     }

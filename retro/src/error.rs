@@ -71,7 +71,7 @@ pub enum Reason {
     NotRetriable,
     /// The rule or the call had used all its retries, or a custom sequence ended.
     MaxRetries,
-    /// The next wait would have reached `max_duration`.
+    /// The next wait would have reached a time limit, or `deadline` dropped the attempt.
     MaxDuration,
     /// A hint asked for a longer wait than `max_after`.
     MaxAfter,
@@ -97,7 +97,7 @@ impl fmt::Display for Reason {
     }
 }
 
-/// The error of an attempt that ran past its `timeout`.
+/// The error of an attempt that ran past its `timeout`, or the call's `deadline`.
 ///
 /// It becomes the function's error through `From`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -79,7 +79,7 @@ fn declare(attribute: TokenStream, is_async: bool, errors: &mut Errors) -> Decla
         let mut reported = Errors::default();
         let mut shared = read_shared(shared, &mut reported);
         if !is_async {
-            shared.remove_timeout();
+            shared.stop_dropping_attempts();
         }
         policy.incomplete |= !reported.is_empty();
         shared_rules = policy.inherit_options(shared);

@@ -34,7 +34,7 @@ pub fn caller(input: TokenStream) -> Expansion {
 }
 
 fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
-    let private = &paths.private;
+    let Paths { retro, private } = paths;
     let Tests { strategies, copies, for_errors, for_successes } = Tests::of(policy, error, paths);
     let count = policy.rules.len();
     let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
@@ -56,8 +56,16 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
             },
         )
     };
-    if let Some((limit, error)) = strategy::timeout(policy, paths) {
-        caller = generate!(#private::written::timeout(#caller, #limit, move || #error));
+    let limits = [
+        (generate!(timeout), strategy::timeout(policy, paths)),
+        (generate!(deadline), strategy::deadline(policy, paths)),
+    ];
+    for (method, limit) in limits {
+        if let Some((limit, error)) = limit {
+            caller = generate! {
+                #private::written::limited(#caller, #retro::Caller::#method, #limit, move || #error)
+            };
+        }
     }
     caller.extend(policy.caller_name.as_ref().map(|name| generate!(.name(#name))));
     caller.extend(policy.budget.as_ref().map(|budget| generate!(.budget(#budget))));

@@ -24,6 +24,7 @@ pub fn section(policy: &Declaration) -> TokenStream {
         tokens(policy.max_duration.as_ref()),
         ", unless an attempt is running",
     );
+    option("Gives up within", tokens(policy.deadline.as_ref()), "");
     option("Starts afresh after a change of", policy.progress.as_ref(), "");
     option("Starts afresh after an attempt that ran for", tokens(policy.reset_after.as_ref()), "");
     option("Each attempt is asked to stop after", tokens(policy.soft_timeout.as_ref()), "");

@@ -99,6 +99,13 @@ pub fn timeout(policy: &Declaration, paths: &Paths) -> Option<(TokenStream, Toke
     Some((time_limit(Some(limit), paths), policy.timeout_error.clone().unwrap_or_else(converted)))
 }
 
+/// Likewise for a deadline, if it drops attempts.
+pub fn deadline(policy: &Declaration, paths: &Paths) -> Option<(TokenStream, TokenStream)> {
+    let (option, limit) = (policy.option("deadline")?, policy.deadline.as_ref()?);
+    let converted = || paths.conversion(option, generate!(FromDeadline::timed_out()));
+    Some((time_limit(Some(limit), paths), policy.deadline_error.clone().unwrap_or_else(converted)))
+}
+
 /// The error of an attempt that the breaker refused, made from `open`.
 pub fn breaker_error(policy: &Declaration, paths: &Paths) -> Option<TokenStream> {
     let option = policy.option("breaker")?;

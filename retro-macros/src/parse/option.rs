@@ -21,6 +21,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("progress", &[Macro::Attribute], "*offset"),
     ("reset_after", &[Macro::Attribute, Macro::Caller], "1m"),
     ("timeout", ALL, "2s"),
+    ("deadline", &[Macro::Attribute, Macro::Caller], "5s"),
     ("soft_timeout", &[Macro::Task], "25s"),
     ("cancel", &[Macro::Attribute], "token"),
     ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
@@ -73,6 +74,10 @@ pub fn parse(
         "timeout" => {
             policy.timeout = value::time_limit(&name, input.parse()?)?;
             policy.timeout_error = named_error(input)?;
+        }
+        "deadline" => {
+            policy.deadline = value::time_limit(&name, input.parse()?)?;
+            policy.deadline_error = named_error(input)?;
         }
         "cancel" => {
             policy.cancel = Some(value::expression(input)?);

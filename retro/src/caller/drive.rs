@@ -211,7 +211,7 @@ where
             None => {
                 let pass = call.before_attempt(options(caller, interrupt))?;
                 let mut timeout = SharedTimeout::none();
-                timeout.start(options(caller, interrupt));
+                timeout.start(&mut call, options(caller, interrupt));
                 (timeout.run(std::pin::pin!(attempt())).await, pass)
             }
         };

@@ -28,7 +28,7 @@ pub use hook::Retry;
 pub use retries::Retries;
 
 use self::output::{AnyOutput, OkRules};
-use self::policy::{Policy, StoredBreaker, Timeout};
+use self::policy::{Policy, StoredBreaker};
 use self::rules::{Matched, Question};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
@@ -188,7 +188,19 @@ impl<E, T: ?Sized> Caller<E, T> {
     ///
     /// A blocking attempt cannot be dropped, so for one this does nothing.
     pub fn timeout(self, limit: Duration, error: impl Fn() -> E + Send + Sync + 'static) -> Self {
-        self.edit(|policy| policy.timeout = Some(Timeout { limit, error: Arc::new(error) }))
+        self.edit(|policy| {
+            policy.settings.timeout = Some(limit);
+            policy.timeout_error = Some(Arc::new(error));
+        })
+    }
+
+    /// A [`max_duration`](Self::max_duration) that also drops a running async attempt. The call then
+    /// ends with the error that `error` makes. Starting afresh does not move it.
+    pub fn deadline(self, limit: Duration, error: impl Fn() -> E + Send + Sync + 'static) -> Self {
+        self.edit(|policy| {
+            policy.settings.deadline = Some(limit);
+            policy.deadline_error = Some(Arc::new(error));
+        })
     }
 
     /// Names the policy in events, where no function's name does.
@@ -258,7 +270,7 @@ impl<E, T: ?Sized> Clone for Caller<E, T> {
 
 impl<E, T: ?Sized> fmt::Debug for Caller<E, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Policy { rules, settings, timeout, .. } = &*self.policy;
+        let Policy { rules, settings, .. } = &*self.policy;
         f.debug_struct("Caller")
             .field("name", &settings.name)
             .field("rules", &rules.count)
@@ -266,7 +278,8 @@ impl<E, T: ?Sized> fmt::Debug for Caller<E, T> {
             .field("max_retries", &settings.max_retries)
             .field("max_duration", &settings.max_duration)
             .field("reset_after", &settings.reset_after)
-            .field("timeout", &timeout.as_ref().map(|timeout| timeout.limit))
+            .field("timeout", &settings.timeout)
+            .field("deadline", &settings.deadline)
             .field("budget", &settings.budget())
             .field("breaker", &settings.breaker.as_ref().map(StoredBreaker::get))
             .finish_non_exhaustive()

@@ -8,12 +8,14 @@ use super::rules::ErrorRules;
 use super::steps::Describer;
 use crate::{Breaker, BreakerOpen, Budget, Retry};
 
+pub(crate) type MakeError<E> = Arc<dyn Fn() -> E + Send + Sync>;
 type Hook<E> = Arc<dyn Fn(Retry<'_, E>) + Send + Sync>;
 
 pub(crate) struct Policy<E> {
     pub rules: ErrorRules<E>,
     pub settings: Settings,
-    pub timeout: Option<Timeout<E>>,
+    pub timeout_error: Option<MakeError<E>>,
+    pub deadline_error: Option<MakeError<E>>,
     pub breaker_error: Option<Arc<dyn Fn(BreakerOpen) -> E + Send + Sync>>,
     pub on_retry: Option<Hook<E>>,
     pub describe: Describer<E>,
@@ -27,11 +29,14 @@ pub(crate) struct Settings {
     pub name: Option<Cow<'static, str>>,
     pub max_retries: Option<u64>,
     pub max_duration: Option<Duration>,
+    pub deadline: Option<Duration>,
+    pub timeout: Option<Duration>,
     pub reset_after: Option<Duration>,
     pub budget: Option<Arc<dyn Borrow<Budget> + Send + Sync>>,
     pub breaker: Option<StoredBreaker>,
-    /// Derived by [`Policy::refresh`].
+    /// These two are derived by [`Policy::refresh`].
     pub needs_clock: bool,
+    pub drops_attempts: bool,
 }
 
 impl Settings {
@@ -76,17 +81,13 @@ impl From<Breaker> for StoredBreaker {
     }
 }
 
-pub struct Timeout<E> {
-    pub(crate) limit: Duration,
-    pub(crate) error: Arc<dyn Fn() -> E + Send + Sync>,
-}
-
 impl<E> Policy<E> {
     pub fn new() -> Self {
         Self {
             rules: ErrorRules::NONE,
             settings: Settings::default(),
-            timeout: None,
+            timeout_error: None,
+            deadline_error: None,
             breaker_error: None,
             on_retry: None,
             describe: None,
@@ -95,20 +96,14 @@ impl<E> Policy<E> {
     }
 
     pub fn refresh(&mut self) {
-        let Settings {
-            name: _,
-            max_retries: _,
-            max_duration,
-            reset_after,
-            budget,
-            breaker,
-            needs_clock,
-        } = &mut self.settings;
-        *needs_clock = max_duration.is_some() || reset_after.is_some();
-        self.is_quiet = *max_duration != Some(Duration::ZERO)
-            && budget.is_none()
-            && breaker.is_none()
-            && self.timeout.is_none();
+        let settings = &mut self.settings;
+        settings.needs_clock =
+            settings.max_duration.or(settings.deadline).or(settings.reset_after).is_some();
+        settings.drops_attempts = settings.timeout.or(settings.deadline).is_some();
+        self.is_quiet = settings.max_duration != Some(Duration::ZERO)
+            && settings.budget.is_none()
+            && settings.breaker.is_none()
+            && !settings.drops_attempts;
     }
 }
 
@@ -117,16 +112,11 @@ impl<E> Clone for Policy<E> {
         Self {
             rules: self.rules.clone(),
             settings: self.settings.clone(),
-            timeout: self.timeout.clone(),
+            timeout_error: self.timeout_error.clone(),
+            deadline_error: self.deadline_error.clone(),
             breaker_error: self.breaker_error.clone(),
             on_retry: self.on_retry.clone(),
             ..*self
         }
-    }
-}
-
-impl<E> Clone for Timeout<E> {
-    fn clone(&self) -> Self {
-        Self { limit: self.limit, error: Arc::clone(&self.error) }
     }
 }

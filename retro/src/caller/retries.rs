@@ -11,7 +11,8 @@ use crate::time::{Stopwatch, Timeline};
 
 /// The state of one call, for your own loop, stream or runtime. See [`Caller::start`].
 ///
-/// It makes no attempts, so it ignores the `Caller`'s `timeout`, breaker and `Ok` rules.
+/// It makes no attempts, so it ignores the `Caller`'s `timeout`, breaker and `Ok` rules, and takes
+/// its `deadline` as a `max_duration`.
 pub struct Retries<E> {
     caller: Caller<E>,
     call: Call<Entries, Stopwatch, ()>,

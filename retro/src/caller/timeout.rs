@@ -1,16 +1,16 @@
-//! An attempt under the timeout that a `Caller` may have stored.
+//! An attempt under the timeout or the deadline that a `Caller` may have stored.
 
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::policy::Timeout;
-use super::steps::{Attempted, Options};
+use super::steps::{Attempted, Call, Cutoff, Options, cold};
+use crate::time::Clock;
 use crate::time::timer::Alarm;
 
 /// The timeout of the attempt that is running. It is set in place and dropped out of line, so that
 /// a call without one pays for little more than a test.
-pub struct SharedTimeout<E>(ManuallyDrop<Option<(Alarm, Timeout<E>)>>);
+pub struct SharedTimeout<E>(ManuallyDrop<Option<(Alarm, Cutoff<E>)>>);
 
 impl<E> SharedTimeout<E> {
     #[inline(always)]
@@ -18,11 +18,14 @@ impl<E> SharedTimeout<E> {
         Self(ManuallyDrop::new(None))
     }
 
-    /// Clones the timeout, because the `Caller` cannot stay borrowed during the attempt.
     #[inline(always)]
-    pub fn start<O: ?Sized>(&mut self, options: Options<'_, E, O>) {
-        if let Some(timeout) = options.timeout() {
-            self.set(Some(timeout));
+    pub fn start<L, K, O: ?Sized>(
+        &mut self,
+        call: &mut Call<L, impl Clock, K>,
+        options: Options<'_, E, O>,
+    ) {
+        if options.terms.shared.is_some_and(|shared| shared.drops_attempts) {
+            cold(move || self.set(Some(call.cutoff(options))));
         }
     }
 
@@ -34,14 +37,14 @@ impl<E> SharedTimeout<E> {
 
     #[cold]
     #[inline(never)]
-    fn set(&mut self, timeout: Option<&Timeout<E>>) {
-        *self.0 = timeout.map(|timeout| (Alarm::after(timeout.limit), timeout.clone()));
+    fn set(&mut self, cutoff: Option<Cutoff<E>>) {
+        *self.0 = cutoff.and_then(|cutoff| Some((Alarm::after(cutoff.limit?), cutoff)));
     }
 
     #[inline(never)]
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<E> {
+    fn poll<T>(&mut self, context: &mut Context<'_>) -> Poll<Attempted<T, E>> {
         match &mut *self.0 {
-            Some((alarm, timeout)) => alarm.poll(context).map(|()| (timeout.error)()),
+            Some((alarm, cutoff)) => alarm.poll(context).map(|()| cutoff.cut_as_shared()),
             None => Poll::Pending,
         }
     }
@@ -69,7 +72,7 @@ impl<T, E, F: Future<Output = Result<T, E>>> Future for Limited<'_, F, E> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         match self.attempt.as_mut().poll(context) {
             Poll::Ready(result) => Poll::Ready(Attempted::returned(result)),
-            Poll::Pending => self.timeout.poll(context).map(Attempted::timed_out),
+            Poll::Pending => self.timeout.poll(context),
         }
     }
 }

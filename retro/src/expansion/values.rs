@@ -73,6 +73,13 @@ conversion!(
     "implement `From<retro::TimedOut>` for it, or name the error: `timeout = 2s => MyError::Slow`"
 );
 conversion!(
+    FromDeadline,
+    timed_out,
+    TimedOut,
+    "`deadline` needs a way to turn `retro::TimedOut` into `{Self}`",
+    "implement `From<retro::TimedOut>` for it, or name the error: `deadline = 5s => MyError::Slow`"
+);
+conversion!(
     FromCancelled,
     cancelled,
     Cancelled,

@@ -23,13 +23,15 @@ pub fn caller<E>(
     })
 }
 
-pub fn timeout<E>(
+/// `store` is the builder's `timeout` or `deadline`.
+pub fn limited<E, F: Fn() -> E + Send + Sync + 'static>(
     caller: Caller<E>,
+    store: fn(Caller<E>, Duration, F) -> Caller<E>,
     limit: Option<Duration>,
-    error: impl Fn() -> E + Send + Sync + 'static,
+    error: F,
 ) -> Caller<E> {
     match limit {
-        Some(limit) => caller.timeout(limit, error),
+        Some(limit) => store(caller, limit, error),
         None => caller,
     }
 }

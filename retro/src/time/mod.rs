@@ -11,5 +11,13 @@ pub mod test;
 #[doc(hidden)]
 pub(crate) mod timer;
 
+use std::time::Duration;
+
 pub(crate) use interrupt::{Interrupt, Token};
 pub use stopwatch::{Clock, Stopwatch, Timeline};
+
+/// The earlier of two limits, either of which may be absent.
+#[inline]
+pub(crate) fn earlier(one: Option<Duration>, other: Option<Duration>) -> Option<Duration> {
+    one.into_iter().chain(other).min()
+}

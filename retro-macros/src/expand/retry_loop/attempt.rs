@@ -40,39 +40,64 @@ impl RetryLoop<'_> {
         if self.site.is_async { generate!(#body.await) } else { body }
     }
 
-    /// One attempt, under its own timeout or a shared one, as an `Attempted`.
+    /// One attempt, under its own time limits and shared ones, as an `Attempted`.
     pub(super) fn run(&self) -> TokenStream {
         let (policy, private) = (self.policy, &self.paths.private);
-        let returned = |result| {
-            let result = self.split(result);
-            generate!(#private::Attempted::returned(#result))
-        };
-        let may_share_one = self.site.is_async && policy.caller.is_some();
-        match strategy::timeout(policy, self.paths) {
-            Some((limit, error)) => {
-                let (body, returned) = (self.body(), returned(generate!(result)));
-                generate!({
-                    let limit = #limit;
-                    let finished = {
-                        let attempt = ::core::pin::pin!(#body);
-                        #private::timeout(limit, attempt).await
-                    };
-                    match finished {
-                        #private::Ok(result) => #returned,
-                        #private::Err(_) => #private::Attempted::timed_out(#error),
-                    }
-                })
+        let may_share_limits = self.site.is_async && policy.caller.is_some();
+        if let Some((limit, error)) = strategy::timeout(policy, self.paths) {
+            if !may_share_limits && policy.deadline.is_none() {
+                let cut = generate!(#private::Attempted::timed_out(#error));
+                return self.limited(generate!(let limit = #limit;), cut);
             }
-            None if may_share_one && policy.option("timeout").is_none() => {
-                let (body, options) = (self.body(), self.early_options());
-                generate!({
-                    let mut timeout = #private::SharedTimeout::none();
-                    timeout.start(#options);
-                    let attempt = ::core::pin::pin!(#body);
-                    timeout.run(attempt).await
-                })
+        }
+        if policy.drops_attempts() {
+            let options = self.timed_options();
+            let limit = generate!(let cutoff = call.cutoff(#options); let limit = cutoff.limit;);
+            self.limited(limit, self.cut())
+        } else if may_share_limits {
+            let (body, options) = (self.body(), self.timed_options());
+            generate!({
+                let mut timeout = #private::SharedTimeout::none();
+                timeout.start(&mut call, #options);
+                let attempt = ::core::pin::pin!(#body);
+                timeout.run(attempt).await
+            })
+        } else {
+            self.returned(self.finished_body())
+        }
+    }
+
+    fn limited(&self, set_limit: TokenStream, cut: TokenStream) -> TokenStream {
+        let private = &self.paths.private;
+        let (body, returned) = (self.body(), self.returned(generate!(result)));
+        generate!({
+            #set_limit
+            let finished = {
+                let attempt = ::core::pin::pin!(#body);
+                #private::timeout(limit, attempt).await
+            };
+            match finished {
+                #private::Ok(result) => #returned,
+                #private::Err(_) => #cut,
             }
-            None => returned(self.finished_body()),
+        })
+    }
+
+    pub(super) fn returned(&self, result: TokenStream) -> TokenStream {
+        let (private, result) = (&self.paths.private, self.split(result));
+        generate!(#private::Attempted::returned(#result))
+    }
+
+    /// The attempt that `cutoff` has dropped.
+    pub(super) fn cut(&self) -> TokenStream {
+        let timeout = strategy::timeout(self.policy, self.paths).map(|(_, error)| error);
+        let deadline = strategy::deadline(self.policy, self.paths).map(|(_, error)| error);
+        match (timeout, deadline) {
+            (Some(timeout), Some(deadline)) => {
+                generate!(cutoff.cut(|is_deadline| match is_deadline { true => #deadline, false => #timeout }))
+            }
+            (Some(error), None) | (None, Some(error)) => generate!(cutoff.cut(|_| #error)),
+            (None, None) => generate!(cutoff.cut_as_shared()),
         }
     }
 }

@@ -49,6 +49,7 @@ impl RetryLoop<'_> {
         const PLAIN: [&str; 5] = ["on", "max_retries", "max_duration", "attempt", "crate"];
         self.policy.written.iter().all(|option| PLAIN.iter().any(|plain| option == plain))
             && !self.policy.has_ok_rules()
+            && self.policy.deadline.is_none()
     }
 
     fn has_sequences(&self) -> bool {
@@ -74,8 +75,8 @@ impl RetryLoop<'_> {
             false => generate!(#private::Timeline::Blocking),
         };
         let has_attempt = policy.attempt.is_some() || policy.shared_attempt.is_some();
-        let clock = if policy.max_duration.is_some() || policy.reset_after.is_some() || has_attempt
-        {
+        let times = [&policy.max_duration, &policy.deadline, &policy.reset_after];
+        let clock = if times.iter().any(|time| time.is_some()) || has_attempt {
             let timeline = timeline();
             generate!(#private::Stopwatch::start(#timeline))
         } else if policy.caller.is_some() {

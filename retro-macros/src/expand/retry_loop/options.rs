@@ -22,9 +22,11 @@ impl RetryLoop<'_> {
             let limit = strategy::retry_limit(Some(limit), self.paths);
             code.extend(generate!(let max_retries = #limit;));
         }
-        for (name, time) in
-            [("max_duration", &self.policy.max_duration), ("reset_after", &self.policy.reset_after)]
-        {
+        for (name, time) in [
+            ("max_duration", &self.policy.max_duration),
+            ("deadline", &self.policy.deadline),
+            ("reset_after", &self.policy.reset_after),
+        ] {
             if let Some(time) = time.as_ref().filter(|it| it.literal.is_none()) {
                 let (name, time) = (local(name), strategy::time_limit(Some(time), self.paths));
                 code.extend(generate!(let #name = #time;));
@@ -49,7 +51,9 @@ impl RetryLoop<'_> {
 
     /// The call of `Terms` for a time that is written, even as `None`.
     fn time_option(&self, name: &str, time: Option<&Value<Duration>>) -> Option<TokenStream> {
-        self.policy.option(name)?;
+        if time.is_none() {
+            self.policy.option(name)?;
+        }
         let name = local(name);
         let time = match time {
             Some(time) if time.literal.is_none() => generate!(#name),
@@ -61,6 +65,7 @@ impl RetryLoop<'_> {
     /// The function's own options, but for `budget`.
     pub(super) fn terms(&self) -> TokenStream {
         let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
+        terms.extend(self.time_option("deadline", self.policy.deadline.as_ref()));
         terms.extend(self.time_option("reset_after", self.policy.reset_after.as_ref()));
         terms.extend(self.policy.breaker.as_ref().map(borrowed).map(|it| generate!(.breaker(#it))));
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
@@ -74,6 +79,16 @@ impl RetryLoop<'_> {
     /// For the steps before the `attempt` variable exists, which `budget` may use.
     pub(super) fn early_options(&self) -> TokenStream {
         self.layered(self.terms())
+    }
+
+    /// With `timeout`, which is evaluated once for each attempt.
+    pub(super) fn timed_options(&self) -> TokenStream {
+        let mut terms = self.terms();
+        if self.policy.option("timeout").is_some() {
+            let limit = strategy::time_limit(self.policy.timeout.as_ref(), self.paths);
+            terms.extend(generate!(.timeout(#limit)));
+        }
+        self.layered(terms)
     }
 
     pub(super) fn layered_terms(&self) -> TokenStream {

@@ -97,6 +97,7 @@ pub struct Attempted<T, E> {
     result: Result<T, E>,
     ticket: Ticket,
     timed_out: bool,
+    is_past_deadline: bool,
     has_progressed: bool,
     /// Boxed, as a success would otherwise copy its room from step to step.
     matched: Option<Box<Matched>>,
@@ -110,6 +111,7 @@ impl<T, E> Attempted<T, E> {
             result,
             ticket: Ticket::FIRST,
             timed_out: false,
+            is_past_deadline: false,
             has_progressed: false,
             matched: None,
             describe: None,
@@ -118,6 +120,10 @@ impl<T, E> Attempted<T, E> {
 
     pub fn timed_out(error: E) -> Self {
         Self { timed_out: true, ..Self::returned(Err(error)) }
+    }
+
+    pub fn expired(error: E) -> Self {
+        Self { is_past_deadline: true, ..Self::timed_out(error) }
     }
 
     /// Notes the pass that it ran under.
@@ -161,7 +167,7 @@ impl<T, E> Attempted<T, E> {
         call: &mut Call<L, C, K>,
         rules: impl FnOnce(&E, bool, &mut L) -> (Matched, Describer<E>),
     ) -> Self {
-        let Self { ticket, timed_out, has_progressed, .. } = self;
+        let Self { ticket, timed_out, is_past_deadline, has_progressed, .. } = self;
         match self.result {
             Ok(value) => Self { ticket, has_progressed, ..Self::returned(Ok(value)) },
             Err(error) => {
@@ -169,7 +175,15 @@ impl<T, E> Attempted<T, E> {
                     let (matched, describe) = rules(&error, timed_out, &mut call.ledger);
                     (matched.boxed(), describe)
                 });
-                Self { result: Err(error), ticket, timed_out, has_progressed, matched, describe }
+                Self {
+                    result: Err(error),
+                    ticket,
+                    timed_out,
+                    is_past_deadline,
+                    has_progressed,
+                    matched,
+                    describe,
+                }
             }
         }
     }
@@ -212,7 +226,8 @@ impl<T, E> Attempted<T, E> {
         call: &mut Call<impl Ledger, impl Clock, impl Last<E>>,
         options: Options<'_, E, O>,
     ) -> Flow<T, E, Retrying<T, H::Held, E>> {
-        let Self { result, ticket, timed_out, has_progressed, matched, describe } = self;
+        let Self { result, ticket, timed_out, is_past_deadline, has_progressed, matched, describe } =
+            self;
         let matched = match matched {
             None if result.is_ok() => options.meet_success(&result),
             own => own,
@@ -230,8 +245,14 @@ impl<T, E> Attempted<T, E> {
             }
             Err(error) => Err(error),
         };
-        let failure =
-            Failure { error: failed.as_ref().err(), ticket, timed_out, has_progressed, describe };
+        let failure = Failure {
+            error: failed.as_ref().err(),
+            ticket,
+            timed_out,
+            is_past_deadline,
+            has_progressed,
+            describe,
+        };
         let attempts = call.ledger.attempt();
         match cold(move || options.after_failure(call, matched.map(|own| *own), &failure)) {
             Ok(grant) => Continue(Retrying { failed, release: H::release, grant, describe }),

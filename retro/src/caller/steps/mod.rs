@@ -6,6 +6,8 @@
 //! What a success passes through is inlined, so that an option which is absent folds away. All
 //! else is cold, and not generic.
 
+#[cfg(feature = "tokio")]
+mod cutoff;
 mod flow;
 mod ledger;
 mod options;
@@ -15,6 +17,8 @@ use std::convert::Infallible;
 use std::fmt::Display;
 use std::time::Duration;
 
+#[cfg(feature = "tokio")]
+pub use cutoff::Cutoff;
 pub(crate) use flow::cold;
 pub use flow::{Attempted, Last};
 pub use ledger::{Counts, Entries, Ledger};
@@ -26,7 +30,7 @@ use super::Caller;
 use super::rules::{Matched, RuleId};
 use crate::breaker::{Pass, Ticket};
 use crate::events::Event;
-use crate::time::{Clock, Stopwatch};
+use crate::time::{Clock, Stopwatch, earlier};
 use crate::{Attempt, BreakerOpen, Reason};
 
 /// One call's state. A part that its options do not need is `()`, and takes no room.
@@ -83,8 +87,11 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     /// What the body may know of the attempt that is about to run.
     #[inline]
     pub fn attempt(&mut self, terms: Terms<'_>) -> Attempt {
-        let attempt =
-            Attempt::new(self.ledger.attempt(), self.clock.read(), deadline(&terms, &self.ledger));
+        let attempt = Attempt::new(
+            self.ledger.attempt(),
+            self.clock.read(),
+            end_of_time(&terms, &self.ledger),
+        );
         Attempt { cancel: terms.interrupt.0.cloned(), ..attempt }
     }
 
@@ -107,10 +114,11 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     }
 }
 
-/// The reading of the stopwatch at which `max_duration` is reached.
+/// The reading of the stopwatch at which `max_duration` or `deadline` is reached.
 #[inline]
-fn deadline(terms: &Terms<'_>, ledger: &(impl Ledger + ?Sized)) -> Option<Duration> {
-    Some(terms.time_limit()?.saturating_add(ledger.marks().fresh_start))
+fn end_of_time(terms: &Terms<'_>, ledger: &(impl Ledger + ?Sized)) -> Option<Duration> {
+    let moving = terms.time_limit().map(|limit| limit.saturating_add(ledger.marks().fresh_start));
+    earlier(moving, terms.fixed_time_limit())
 }
 
 /// The steps that follow a failed attempt.
@@ -157,6 +165,12 @@ impl Decision<'_> {
             Ok(wait) => Ok(Grant { rule, attempt: self.ledger.attempt(), wait }),
             Err(reason) => Err(self.give_up(Some(rule.label), reason)),
         }
+    }
+
+    /// After `deadline` has dropped the attempt. No rule has a say.
+    pub fn after_deadline(&mut self, ticket: Ticket) -> Reason {
+        self.tell_breaker(ticket, &Matched::Nothing, true);
+        self.give_up(None, Reason::MaxDuration)
     }
 
     /// The budget is asked last, so that a retry which anything else refuses takes no token.
@@ -207,7 +221,7 @@ impl Decision<'_> {
     }
 
     fn check_time(&self, wait: Duration) -> Result<(), Reason> {
-        match deadline(self.terms, self.ledger) {
+        match end_of_time(self.terms, self.ledger) {
             Some(limit) if self.stopwatch.elapsed().saturating_add(wait) >= limit => {
                 Err(Reason::MaxDuration)
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Call, Grant, Ledger, Terms};
 use crate::breaker::Ticket;
 use crate::caller::output::{AnyOutput, Serves};
+use crate::caller::policy::Policy;
 use crate::caller::rules::Matched;
 use crate::caller::{Caller, Retry};
 use crate::time::Clock;
@@ -47,6 +48,7 @@ pub(crate) struct Failure<'a, E> {
     pub error: Option<&'a E>,
     pub ticket: Ticket,
     pub timed_out: bool,
+    pub is_past_deadline: bool,
     pub has_progressed: bool,
     pub describe: Describer<E>,
 }
@@ -54,15 +56,21 @@ pub(crate) struct Failure<'a, E> {
 impl<'a, E> Failure<'a, E> {
     #[inline(always)]
     pub fn of(error: Option<&'a E>, describe: Describer<E>) -> Self {
-        Self { error, ticket: Ticket::FIRST, timed_out: false, has_progressed: false, describe }
+        Self {
+            error,
+            ticket: Ticket::FIRST,
+            timed_out: false,
+            is_past_deadline: false,
+            has_progressed: false,
+            describe,
+        }
     }
 }
 
 impl<E, O: ?Sized> Options<'_, E, O> {
-    #[cfg(feature = "tokio")]
     #[inline(always)]
-    pub(crate) fn timeout(&self) -> Option<&crate::caller::policy::Timeout<E>> {
-        self.caller?.policy.timeout.as_ref()
+    pub(super) fn policy(&self) -> Option<&Policy<E>> {
+        self.caller.map(|caller| &*caller.policy)
     }
 
     /// Whether the steps before an attempt, and those after a success, have nothing to do.
@@ -103,7 +111,12 @@ impl<E, O: ?Sized> Options<'_, E, O> {
         own: Option<Matched>,
         failure: &Failure<'_, E>,
     ) -> Result<Grant, Reason> {
-        let policy = self.caller.map(|caller| &*caller.policy);
+        if failure.is_past_deadline {
+            return Err(call
+                .decision(&self.terms, self.text(failure))
+                .after_deadline(failure.ticket));
+        }
+        let policy = self.policy();
         let matched = match (own, policy, failure.error) {
             (None, Some(policy), Some(error)) => policy.rules.first_match(error, failure.timed_out),
             (own, ..) => own.unwrap_or(Matched::Nothing),

@@ -17,6 +17,8 @@ pub struct Terms<'a> {
     pub(crate) shared: Option<&'a Settings>,
     max_retries: Option<u64>,
     max_duration: Option<Option<Duration>>,
+    pub(super) deadline: Option<Option<Duration>>,
+    pub(super) timeout: Option<Option<Duration>>,
     reset_after: Option<Option<Duration>>,
     budget: Option<&'a Budget>,
     breaker: Option<Option<&'a Breaker>>,
@@ -35,6 +37,8 @@ impl<'a> Terms<'a> {
         shared: None,
         max_retries: None,
         max_duration: None,
+        deadline: None,
+        timeout: None,
         reset_after: None,
         budget: None,
         breaker: None,
@@ -53,6 +57,16 @@ impl<'a> Terms<'a> {
     #[inline(always)]
     pub fn max_duration(self, limit: Option<Duration>) -> Self {
         Self { max_duration: Some(limit), ..self }
+    }
+
+    #[inline(always)]
+    pub fn deadline(self, limit: Option<Duration>) -> Self {
+        Self { deadline: Some(limit), ..self }
+    }
+
+    #[inline(always)]
+    pub fn timeout(self, limit: Option<Duration>) -> Self {
+        Self { timeout: Some(limit), ..self }
     }
 
     #[inline(always)]
@@ -108,8 +122,14 @@ impl<'a> Terms<'a> {
     }
 
     #[inline(always)]
+    pub(super) fn fixed_time_limit(&self) -> Option<Duration> {
+        self.deadline.unwrap_or_else(|| self.shared?.deadline)
+    }
+
+    #[inline(always)]
     pub(super) fn forbids_any_attempt(&self) -> bool {
-        self.may_make_no_attempt && self.time_limit() == Some(Duration::ZERO)
+        self.may_make_no_attempt
+            && [self.time_limit(), self.fixed_time_limit()].contains(&Some(Duration::ZERO))
     }
 
     #[inline(always)]
