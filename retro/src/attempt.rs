@@ -67,12 +67,13 @@ impl Attempt {
         self.stopwatch.elapsed()
     }
 
-    /// The time left of `max_duration` and `deadline`, or `None` if there is no such limit.
+    /// The time left of `max_duration`, `deadline` and any [`Scope`](crate::Scope), or `None` if
+    /// there is no such limit.
     pub fn remaining(&self) -> Option<Duration> {
         Some(self.max_duration?.saturating_sub(self.elapsed()))
     }
 
-    /// Whether long work should wind down: `max_duration` has passed, or the call is cancelled.
+    /// Whether long work should wind down: no time remains, or the call is cancelled.
     ///
     /// In a durable task it is also true after `soft_timeout`, and once the attempt is abandoned.
     pub fn should_stop(&self) -> bool {

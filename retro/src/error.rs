@@ -69,7 +69,7 @@ impl<E> Error<E> {
 pub enum Reason {
     /// The error met `stop`, or no rule.
     NotRetriable,
-    /// The rule or the call had used all its retries, or a custom sequence ended.
+    /// The rule, the call or a scope had used all its retries, or a custom sequence ended.
     MaxRetries,
     /// The next wait would have reached a time limit, or `deadline` dropped the attempt.
     MaxDuration,

@@ -50,6 +50,7 @@ mod events;
 mod expansion;
 #[cfg(feature = "__queue")]
 pub mod queue;
+mod scope;
 mod time;
 
 pub use attempt::Attempt;
@@ -170,6 +171,7 @@ pub use retro_macros::task;
 /// Declares a durable task. It needs the feature `queue-sqlite` or `queue-postgres`.
 #[cfg(not(feature = "__queue"))]
 pub use retro_macros::task;
+pub use scope::Scope;
 #[cfg(feature = "test-util")]
 pub use time::test;
 /// tokio-util's token, for the `cancel` option and [`Caller::cancel_on`].

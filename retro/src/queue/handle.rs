@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use super::store::failure::may_pass;
 use super::store::{LONGEST_PAUSE, Store};
 use super::{Error, JobId, JobRecord, JobState, Queue};
+use crate::scope::in_force::outside;
 
 /// A stored job whose output is a `T`. Dropping the handle does nothing to the job.
 pub struct JobHandle<T> {
@@ -66,7 +67,7 @@ impl<T> JobHandle<T> {
             if let Some(json) = self.queue.store.until_finished(self.id).await {
                 break json;
             }
-            match finished(&self.queue.store.for_polling(), self.id).await? {
+            match outside(finished(&self.queue.store.for_polling(), self.id)).await? {
                 Some(JobRecord { output: Some(json), .. }) => break json,
                 Some(record) => return Err(Error::Failed(Box::new(record))),
                 None => tokio::time::sleep(LONGEST_PAUSE).await,

@@ -30,6 +30,7 @@ use super::Caller;
 use super::rules::{Matched, RuleId};
 use crate::breaker::{Pass, Ticket};
 use crate::events::Event;
+use crate::scope::in_force as scopes;
 use crate::time::{Clock, Stopwatch, earlier};
 use crate::{Attempt, BreakerOpen, Reason};
 
@@ -87,11 +88,10 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     /// What the body may know of the attempt that is about to run.
     #[inline]
     pub fn attempt(&mut self, terms: Terms<'_>) -> Attempt {
-        let attempt = Attempt::new(
-            self.ledger.attempt(),
-            self.clock.read(),
-            end_of_time(&terms, &self.ledger),
-        );
+        let stopwatch = self.clock.read();
+        let scopes_end = scopes::time_left().map(|left| stopwatch.elapsed().saturating_add(left));
+        let end = earlier(end_of_time(&terms, &self.ledger), scopes_end);
+        let attempt = Attempt::new(self.ledger.attempt(), stopwatch, end);
         Attempt { cancel: terms.interrupt.0.cloned(), ..attempt }
     }
 
@@ -191,10 +191,19 @@ impl Decision<'_> {
         if self.terms.guard().is_some_and(|breaker| breaker.is_open_after(wait)) {
             return Err(Reason::BreakerOpen);
         }
+        self.pay().map(|()| wait)
+    }
+
+    /// Takes a retry from the scopes and a token from the budget, or neither.
+    fn pay(&self) -> Result<(), Reason> {
+        if !scopes::take_retry() {
+            return Err(Reason::MaxRetries);
+        }
         if self.terms.tokens().is_some_and(|budget| !budget.withdraw()) {
+            scopes::give_retry_back();
             return Err(Reason::BudgetExhausted);
         }
-        Ok(wait)
+        Ok(())
     }
 
     /// After the hooks, which have taken time. It gives the wait.
@@ -204,6 +213,7 @@ impl Decision<'_> {
             if let Some(budget) = self.terms.tokens() {
                 budget.refund();
             }
+            scopes::give_retry_back();
             return Err(self.give_up(Some(rule.label), reason));
         }
         self.terms.report(Event::Retry { rule: rule.label, attempt, wait }, self.error);
@@ -225,6 +235,7 @@ impl Decision<'_> {
             Some(limit) if self.stopwatch.elapsed().saturating_add(wait) >= limit => {
                 Err(Reason::MaxDuration)
             }
+            _ if scopes::time_left().is_some_and(|left| wait >= left) => Err(Reason::MaxDuration),
             _ => Ok(()),
         }
     }

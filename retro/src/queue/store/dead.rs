@@ -6,6 +6,7 @@ use super::failure::after_batches;
 use super::jobs::read_record;
 use super::{Argument, Row, Statement, Store, json};
 use crate::queue::{JobId, JobRecord};
+use crate::scope::in_force::outside;
 
 const BATCH: usize = 2_000;
 const PAGE: i64 = 20_000;
@@ -77,7 +78,7 @@ impl Store {
         let mut changed = 0;
         for batch in ids.chunks(BATCH) {
             let batch = json(batch)?;
-            let result = self.despite_new_keys(statement, &[batch.as_str().into()]).await;
+            let result = outside(self.despite_new_keys(statement, &[batch.as_str().into()])).await;
             changed += result.map_err(|error| after_batches(changed, error))?;
         }
         Ok(changed)

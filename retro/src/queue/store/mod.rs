@@ -59,6 +59,7 @@ pub(super) use upkeep::PruneCursor;
 pub(super) use waiting::LONGEST_PAUSE;
 
 use super::Error;
+use crate::scope::in_force::outside;
 
 /// Far longer than any healthy statement, yet a caller hears of a dead connection in good time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -161,7 +162,7 @@ impl Store {
             if let Pool::Postgres(pool) = self.pool.clone() {
                 within(self.timeout, postgres::survey(&pool, &mut self)).await?;
             }
-            self.migrate(access).await
+            outside(self.migrate(access)).await
         };
         match prepared.await {
             Ok(is_private) => Ok(Self { server: Server { is_private, ..self.server }, ..self }),

@@ -4,6 +4,7 @@ use super::failure::{is_contention, is_stale, taints_the_pool};
 use super::session::{Intent, Transaction};
 use super::{Argument, NewJob, Row, Statement, Store};
 use crate::queue::JobId;
+use crate::scope::in_force::outside;
 
 /// What one transaction does. A closure would do, but its future could not be proved `Send`.
 pub(super) trait Work: Sync {
@@ -61,13 +62,22 @@ impl Store {
         self.transact(Intent::Write, &Change(statement, arguments)).await
     }
 
+    /// Outside the caller's scope, whose limits are not meant to make a queue fail on a brief lock.
+    pub(super) async fn transact<W: Work + ?Sized>(
+        &self,
+        intent: Intent,
+        work: &W,
+    ) -> sqlx::Result<W::Output> {
+        outside(self.try_transaction(intent, work)).await
+    }
+
     #[crate::retro(
         on = e if is_contention(e) => exponential(2, 2ms).cap(100ms).full_jitter(),
         on = e if is_stale(e) => linear(20ms).max_retries(2),
         max_duration = self.timeout,
         attempt = attempt,
     )]
-    pub(super) async fn transact<W: Work + ?Sized>(
+    async fn try_transaction<W: Work + ?Sized>(
         &self,
         intent: Intent,
         work: &W,

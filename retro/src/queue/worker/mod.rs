@@ -29,6 +29,7 @@ use self::slots::Slots;
 use super::store::Tasks;
 use super::{Error, Handler, Queue};
 use crate::CancellationToken;
+use crate::scope::in_force::outside;
 use crate::time::timer::clamp;
 
 /// Most jobs wait on the network, so this is well above a machine's cores.
@@ -144,8 +145,8 @@ impl Worker {
             start: tokio::time::Instant::now(),
         };
         let mut services = JoinSet::new();
-        services.spawn(store.clone().relay_notifications());
-        services.spawn(Maintenance::new(store, self.retention).run(leases.beats.clone()));
+        services.spawn(outside(store.clone().relay_notifications()));
+        services.spawn(outside(Maintenance::new(store, self.retention).run(leases.beats.clone())));
 
         let overtime = async {
             shutdown.cancelled().await;
@@ -154,7 +155,7 @@ impl Worker {
             tokio::time::sleep(LAST_WRITE).await;
         };
         tokio::select! {
-            result = coordinator.run(exchange, &mut leases, &shutdown) => result?,
+            result = outside(coordinator.run(exchange, &mut leases, &shutdown)) => result?,
             () = overtime => {}
         }
         services.shutdown().await;

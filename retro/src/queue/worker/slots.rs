@@ -9,6 +9,7 @@ use tokio::task::{self, JoinError, JoinSet};
 
 use crate::queue::task::{Delivery, Hold, Outcome};
 use crate::queue::{DeadReason, Handler};
+use crate::scope::in_force::outside;
 
 pub struct Slots {
     handlers: HashMap<&'static str, Handler>,
@@ -35,7 +36,7 @@ impl Slots {
         let task = self.tasks.spawn(async move {
             let _stop_on_exit = stop_on_exit;
             let Some(attempt) = attempt else { return Outcome::Released };
-            let ended = held.abandon.run_until_cancelled(attempt).await;
+            let ended = held.abandon.run_until_cancelled(outside(attempt)).await;
             ended.map_or(Outcome::Released, |(Ok(outcome) | Err(outcome))| outcome)
         });
         self.running.insert(task.id(), hold);

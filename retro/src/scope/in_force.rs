@@ -1,0 +1,100 @@
+//! The scopes that this thread is in, and what they allow a call.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Allowance, Scope};
+use crate::time::Stopwatch;
+
+thread_local! {
+    /// The innermost is last. `None` is outside all that stand before it.
+    static ENTERED: RefCell<Vec<Option<Scope>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Lends `scope` to the thread, and takes it back, also on a panic.
+pub(super) fn during<R>(scope: &mut Option<Scope>, work: impl FnOnce() -> R) -> R {
+    struct Leave<'a>(&'a mut Option<Scope>);
+
+    impl Drop for Leave<'_> {
+        fn drop(&mut self) {
+            *self.0 = ENTERED.with_borrow_mut(Vec::pop).flatten();
+        }
+    }
+
+    let entered = ENTERED.try_with(|entered| entered.borrow_mut().push(scope.take()));
+    let _leave = entered.ok().map(|()| Leave(scope));
+    work()
+}
+
+pub(super) async fn during_polls<F: Future>(mut scope: Option<Scope>, future: F) -> F::Output {
+    let mut future = pin!(future);
+    poll_fn(|context| during(&mut scope, || future.as_mut().poll(context))).await
+}
+
+/// Runs `future` outside every scope.
+#[cfg(feature = "__queue")]
+pub(crate) fn outside<F: Future>(future: F) -> impl Future<Output = F::Output> {
+    during_polls(None, future)
+}
+
+pub(super) fn as_one() -> Option<Scope> {
+    read(|scopes| Scope {
+        own: Allowance::default(),
+        carried: allowances(scopes).cloned().collect(),
+        is_detached: scopes.iter().flatten().any(|scope| scope.is_detached),
+    })
+}
+
+pub(crate) fn time_left() -> Option<Duration> {
+    let left = |&(since, limit): &(Stopwatch, Duration)| limit.saturating_sub(since.elapsed());
+    read(|scopes| allowances(scopes).filter_map(|it| it.time.as_ref()).map(left).min())?
+}
+
+/// Takes a retry from every scope, or from none.
+pub(crate) fn take_retry() -> bool {
+    let take_each = |scopes: &[Option<Scope>]| {
+        let is_empty =
+            |left: &AtomicU64| left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_err();
+        let Some(taken) = counters(scopes).position(is_empty) else { return true };
+        counters(scopes).take(taken).for_each(add_one);
+        false
+    };
+    read(take_each).unwrap_or(true)
+}
+
+pub(crate) fn give_retry_back() {
+    read(|scopes| counters(scopes).for_each(add_one));
+}
+
+fn add_one(left: &AtomicU64) {
+    let _ = left.fetch_update(Relaxed, Relaxed, |n| n.checked_add(1));
+}
+
+/// Reads the scopes in force, if there are any.
+fn read<R>(read: impl FnOnce(&[Option<Scope>]) -> R) -> Option<R> {
+    let read_in_force = |entered: &RefCell<Vec<Option<Scope>>>| {
+        let entered = entered.borrow();
+        let boundary = entered.iter().rposition(|it| it.as_ref().is_none_or(|it| it.is_detached));
+        let scopes = &entered[boundary.unwrap_or(0)..];
+        scopes.last()?.is_some().then(|| read(scopes))
+    };
+    ENTERED.try_with(read_in_force).ok()?
+}
+
+fn allowances(scopes: &[Option<Scope>]) -> impl Iterator<Item = &Allowance> + Clone {
+    scopes.iter().flatten().flat_map(|scope| scope.carried.iter().chain([&scope.own]))
+}
+
+/// Each one once, although a scope may be run inside its own clone.
+fn counters(scopes: &[Option<Scope>]) -> impl Iterator<Item = &AtomicU64> {
+    let all = allowances(scopes).filter_map(|allowance| allowance.retries.as_ref());
+    let earlier = all.clone();
+    all.enumerate()
+        .filter(move |(at, left)| !earlier.clone().take(*at).any(|other| Arc::ptr_eq(other, left)))
+        .map(|(_, left)| &**left)
+}
