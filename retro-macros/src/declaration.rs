@@ -13,7 +13,7 @@ pub enum Macro {
     Task,
 }
 
-const ASYNC_ONLY: [&str; 2] = ["timeout", "deadline"];
+const ASYNC_ONLY: [&str; 3] = ["timeout", "deadline", "hedge"];
 
 #[derive(Default)]
 pub struct Declaration {
@@ -28,6 +28,7 @@ pub struct Declaration {
     pub timeout_error: Option<TokenStream>,
     pub deadline: Option<Value<Duration>>,
     pub deadline_error: Option<TokenStream>,
+    pub hedge: Option<Value<Duration>>,
     pub soft_timeout: Option<Value<Duration>>,
     pub cancel: Option<TokenStream>,
     pub cancel_error: Option<TokenStream>,
@@ -72,6 +73,7 @@ impl Declaration {
             "reset_after": reset_after;
             "timeout": timeout, timeout_error;
             "deadline": deadline, deadline_error;
+            "hedge": hedge;
             "cancel": cancel, cancel_error;
             "budget": budget;
             "breaker": breaker, breaker_error;
@@ -88,7 +90,7 @@ impl Declaration {
     /// For a blocking method, whose attempts cannot be dropped. A `deadline` keeps only its time.
     pub fn stop_dropping_attempts(&mut self) {
         self.written.retain(|option| !ASYNC_ONLY.iter().any(|name| option == name));
-        (self.timeout, self.timeout_error) = (None, None);
+        (self.timeout, self.timeout_error, self.hedge) = (None, None, None);
     }
 
     pub fn drops_attempts(&self) -> bool {

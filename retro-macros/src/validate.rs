@@ -33,6 +33,7 @@ pub fn rules(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
             check_can_retry(backoff, policy, errors);
         }
     }
+    check_can_hedge(policy, errors);
     if given_to == Macro::Task {
         check_task_timeouts(policy, errors);
     }
@@ -43,7 +44,8 @@ pub fn whole(policy: &Declaration, given_to: Macro, written: &TokenStream, error
     if policy.incomplete {
         return;
     }
-    if policy.rules.is_empty() && policy.caller.is_none() && !policy.drops_attempts() {
+    let acts_alone = policy.caller.is_some() || policy.hedge.is_some() || policy.drops_attempts();
+    if policy.rules.is_empty() && !acts_alone {
         errors.add(
             written,
             format!(
@@ -72,6 +74,13 @@ pub fn blocking(policy: &Declaration, errors: &mut Errors) {
             deadline,
             "`deadline` belongs on an async fn, because a blocking attempt cannot be dropped\n\
              use `max_duration`, and give `attempt.remaining()` to the blocking call",
+        );
+    }
+    if let Some(hedge) = policy.option("hedge") {
+        errors.add(
+            hedge,
+            "`hedge` belongs on an async fn, because a blocking attempt leaves no room for a \
+             second copy",
         );
     }
     no_hook_awaits(policy, errors);
@@ -129,6 +138,26 @@ fn check_can_retry(backoff: &Backoff, policy: &Declaration, errors: &mut Errors)
                     "this rule can never retry: its shortest wait, {shortest:?}, reaches \
                      `{name}`, {limit:?}\n\
                      shorten the wait or raise `{name}`"
+                ),
+            );
+        }
+    }
+}
+
+fn check_can_hedge(policy: &Declaration, errors: &mut Errors) {
+    let Some(Value { literal: Some(delay), tokens }) = &policy.hedge else { return };
+    let limits = [
+        ("timeout", &policy.timeout),
+        ("deadline", &policy.deadline),
+        ("max_duration", &policy.max_duration),
+    ];
+    for (name, limit) in limits {
+        if let Some(limit) = literal(limit).filter(|limit| delay >= limit) {
+            errors.add(
+                tokens,
+                format!(
+                    "this hedge can never start: its delay, {delay:?}, reaches `{name}`, {limit:?}\n\
+                     shorten the delay or raise `{name}`"
                 ),
             );
         }

@@ -22,6 +22,7 @@ pub struct Attempt {
     pub(crate) number: u64,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) max_duration: Option<Duration>,
+    pub(crate) is_hedge: bool,
     pub(crate) cancel: Option<Token>,
     #[cfg(feature = "__queue")]
     pub(crate) job: Option<JobRun>,
@@ -43,6 +44,7 @@ impl Attempt {
             number,
             stopwatch,
             max_duration,
+            is_hedge: false,
             cancel: None,
             #[cfg(feature = "__queue")]
             job: None,
@@ -56,6 +58,12 @@ impl Attempt {
     /// Which attempt this is, from 1.
     pub fn number(&self) -> u64 {
         self.number
+    }
+
+    /// Whether this is the second copy that `hedge` started, which may ask another replica. It has
+    /// the number of the first.
+    pub fn is_hedge(&self) -> bool {
+        self.is_hedge
     }
 
     /// The time since the first attempt began.

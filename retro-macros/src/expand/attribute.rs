@@ -101,6 +101,14 @@ fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mu
     }
     if !site.is_async {
         validate::blocking(policy, errors);
+    } else if policy.hedge.is_some() {
+        for exclusive in function.exclusive_borrows() {
+            errors.add(
+                exclusive,
+                "`hedge` runs two copies of the body at once, and they cannot share a `&mut`\n\
+                 take `&` instead, with a lock or a pool inside, or write `hedge = None`",
+            );
+        }
     }
     if !cfg!(feature = "tokio") {
         if site.is_async {

@@ -29,6 +29,7 @@ pub fn section(policy: &Declaration) -> TokenStream {
     option("Starts afresh after an attempt that ran for", tokens(policy.reset_after.as_ref()), "");
     option("Each attempt is asked to stop after", tokens(policy.soft_timeout.as_ref()), "");
     option("Each attempt times out after", tokens(policy.timeout.as_ref()), "");
+    option("A second copy of an attempt starts after", tokens(policy.hedge.as_ref()), "");
     option("Retries draw on the budget", policy.budget.as_ref(), "");
     option("Attempts go through the breaker", policy.breaker.as_ref(), "");
     option("Cancelled by", policy.cancel.as_ref(), "");

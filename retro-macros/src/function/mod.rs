@@ -7,7 +7,7 @@ pub mod returned;
 mod site;
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
-use quote::quote;
+use quote::{ToTokens, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Signature, Token, Visibility};
 
@@ -16,7 +16,7 @@ pub use parameters::{Parameter, Role, take_parameters};
 pub use site::Site;
 
 use crate::errors::refuse;
-use crate::tokens::{flatten, is_punct, regroup};
+use crate::tokens::{flatten, is_punct, is_word, regroup};
 
 pub struct Function {
     pub attributes: TokenStream,
@@ -70,6 +70,18 @@ impl Function {
         };
         let (inner_attributes, body) = split_inner_attributes(body);
         Ok(Self { attributes, visibility, signature, head, inner_attributes, body })
+    }
+
+    /// The parameters that are a `&mut`, as written.
+    pub fn exclusive_borrows(&self) -> impl Iterator<Item = TokenStream> {
+        let inputs = self.signature.inputs.iter().map(ToTokens::to_token_stream);
+        inputs.filter(|input| {
+            let tokens = flatten(input.clone());
+            let colon = tokens.iter().position(|token| is_punct(Some(token), ':'));
+            let ty = &tokens[colon.map_or(0, |colon| colon + 1)..];
+            let after_lifetime = if is_punct(ty.get(1), '\'') { 3 } else { 1 };
+            is_punct(ty.first(), '&') && is_word(ty.get(after_lifetime), "mut")
+        })
     }
 
     /// The function with more documentation, and other statements for its body.

@@ -22,6 +22,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("reset_after", &[Macro::Attribute, Macro::Caller], "1m"),
     ("timeout", ALL, "2s"),
     ("deadline", &[Macro::Attribute, Macro::Caller], "5s"),
+    ("hedge", &[Macro::Attribute], "50ms"),
     ("soft_timeout", &[Macro::Task], "25s"),
     ("cancel", &[Macro::Attribute], "token"),
     ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
@@ -79,6 +80,7 @@ pub fn parse(
             policy.deadline = value::time_limit(&name, input.parse()?)?;
             policy.deadline_error = named_error(input)?;
         }
+        "hedge" => policy.hedge = value::optional_duration(input.parse()?)?,
         "cancel" => {
             policy.cancel = Some(value::expression(input)?);
             policy.cancel_error = named_error(input)?;

@@ -54,7 +54,11 @@ pub fn above_zero(name: &str, value: Value<Duration>) -> syn::Result<Value<Durat
 }
 
 pub fn time_limit(name: &str, expr: Expr) -> syn::Result<Option<Value<Duration>>> {
-    if is_none(&expr) { Ok(None) } else { above_zero(name, duration(expr)?).map(Some) }
+    optional_duration(expr)?.map(|limit| above_zero(name, limit)).transpose()
+}
+
+pub fn optional_duration(expr: Expr) -> syn::Result<Option<Value<Duration>>> {
+    if is_none(&expr) { Ok(None) } else { duration(expr).map(Some) }
 }
 
 pub fn count(expr: Expr) -> syn::Result<Value<u64>> {

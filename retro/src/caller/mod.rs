@@ -8,6 +8,9 @@ mod hook;
 pub(crate) mod output;
 #[doc(hidden)]
 pub(crate) mod policy;
+#[cfg(feature = "tokio")]
+#[doc(hidden)]
+pub(crate) mod race;
 mod retries;
 #[doc(hidden)]
 pub(crate) mod rules;

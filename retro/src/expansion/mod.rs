@@ -23,6 +23,8 @@ pub use fallible::*;
 pub use hooks::*;
 pub use values::*;
 
+#[cfg(feature = "tokio")]
+pub use crate::caller::race::{Race, Turn};
 pub use crate::caller::rules::{Matched, Question};
 pub use crate::caller::steps::{Attempted, Counts, Entries, Terms};
 #[cfg(feature = "tokio")]

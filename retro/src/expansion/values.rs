@@ -114,3 +114,7 @@ pub fn started() -> BackoffStrategy {
 pub fn first_attempt() -> Attempt {
     Attempt::first()
 }
+
+pub fn as_hedge(attempt: Attempt) -> Attempt {
+    Attempt { is_hedge: true, ..attempt }
+}

@@ -21,7 +21,7 @@ impl RetryLoop<'_> {
 
     /// One attempt: a closure's result, or a future. Neither is `move`, so the parameters stay the
     /// same variables, and in both `return` and `?` end only the attempt.
-    fn body(&self) -> TokenStream {
+    pub(super) fn body(&self) -> TokenStream {
         let (private, result) = (&self.paths.private, &self.output.result);
         let mut body = Group::new(Delimiter::Brace, self.site.attempt.stream());
         let span = generated_at(self.site.attempt.span());

@@ -5,6 +5,7 @@
 //! would refuse `&mut self`, and as `AsyncFnMut` would lose `Send`.
 
 mod attempt;
+mod hedge;
 mod hooks;
 mod options;
 mod result;
@@ -132,14 +133,8 @@ impl RetryLoop<'_> {
         }
     }
 
-    fn steps(&self) -> TokenStream {
-        let (private, options) = (&self.paths.private, self.options());
-        let (run, hooks) = (self.run(), self.retry_hooks());
-        let error_rules = self.error_rules(Failure::MayBeTimeout);
-        let ok_rules = self.policy.has_ok_rules().then(|| {
-            let rules = self.rules(Failure::Returned).for_successes();
-            generate!(.ok_rules(&mut call, |result, ledger| 'rules: { #rules }))
-        });
+    /// What is read before the rules, to see if the call starts afresh.
+    fn review(&self) -> TokenStream {
         let progress = self.policy.progress.as_ref().map(|value| {
             let may_retry_ok = self.policy.has_ok_rules() || self.policy.caller.is_some();
             generate!(let attempted = attempted.progress(#may_retry_ok, &mut progress, || #value);)
@@ -148,13 +143,32 @@ impl RetryLoop<'_> {
             let terms = self.layered_terms();
             generate!(let attempted = attempted.review(&mut call, #terms);)
         });
+        generate!(#progress #review)
+    }
+
+    fn meet_rules(&self) -> TokenStream {
+        let error_rules = self.error_rules(Failure::MayBeTimeout);
+        let ok_rules = self.policy.has_ok_rules().then(|| {
+            let rules = self.rules(Failure::Returned).for_successes();
+            generate!(.ok_rules(&mut call, |result, ledger| 'rules: { #rules }))
+        });
         let admitted = self.may_have_breaker().then(|| generate!(.admitted(&pass)));
+        generate! {
+            let attempted = attempted #admitted
+                .error_rules(&mut call, |error, timed_out, ledger| #error_rules) #ok_rules;
+        }
+    }
+
+    fn steps(&self) -> TokenStream {
+        let (private, options, hooks) = (&self.paths.private, self.options(), self.retry_hooks());
+        let attempt = if self.policy.hedge.is_some() {
+            self.race()
+        } else {
+            let (run, review, rules) = (self.run(), self.review(), self.meet_rules());
+            generate!(let attempted = #run; #review #rules)
+        };
         generate!({
-            let attempted = #run #admitted;
-            #progress
-            #review
-            let attempted =
-                attempted.error_rules(&mut call, |error, timed_out, ledger| #error_rules) #ok_rules;
+            #attempt
             let retrying = match attempted.after_attempt(&mut call, #options) {
                 #private::Break(ending) => break ending,
                 #private::Continue(retrying) => retrying,

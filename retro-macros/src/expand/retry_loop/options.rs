@@ -92,17 +92,29 @@ impl RetryLoop<'_> {
     }
 
     pub(super) fn layered_terms(&self) -> TokenStream {
-        match self.policy.caller {
-            Some(_) => self.early_options().into_iter().chain(generate!(.terms)).collect(),
-            None => self.terms(),
-        }
+        self.as_terms(self.terms())
+    }
+
+    pub(super) fn all_terms(&self) -> TokenStream {
+        self.as_terms(self.budgeted_terms())
     }
 
     pub(super) fn options(&self) -> TokenStream {
+        self.layered(self.budgeted_terms())
+    }
+
+    fn budgeted_terms(&self) -> TokenStream {
         let mut terms = self.terms();
         let budget = self.policy.budget.as_ref().map(borrowed);
         terms.extend(budget.map(|budget| generate!(.budget(#budget))));
-        self.layered(terms)
+        terms
+    }
+
+    fn as_terms(&self, own: TokenStream) -> TokenStream {
+        match self.policy.caller {
+            Some(_) => self.layered(own).into_iter().chain(generate!(.terms)).collect(),
+            None => own,
+        }
     }
 
     fn layered(&self, terms: TokenStream) -> TokenStream {

@@ -209,6 +209,19 @@ impl<T, E> Attempted<T, E> {
         self.decide::<O, O>(call, options)
     }
 
+    /// Whether a backoff rule matches it, so that a copy which is still running may do better.
+    #[cold]
+    pub fn is_failure<O: Serves<T> + ?Sized>(&self, options: Options<'_, E, O>) -> bool {
+        let shared = || match &self.result {
+            Ok(_) => options.meet_success(&self.result),
+            Err(error) => options.policy()?.rules.first_match(error, false).boxed(),
+        };
+        match &self.matched {
+            Some(own) => matches!(**own, Matched::Backoff(..)),
+            None => matches!(shared().as_deref(), Some(Matched::Backoff(..))),
+        }
+    }
+
     /// For a driver with no hook of its own.
     #[inline(always)]
     pub(crate) fn after_unhooked_attempt<O: Serves<T> + ?Sized>(
@@ -266,6 +279,10 @@ impl<T, E> Attempted<T, E> {
 pub struct WithOkRules<T, E>(Attempted<T, E>);
 
 impl<T, E> WithOkRules<T, E> {
+    pub fn is_failure<O: Serves<T> + ?Sized>(&self, options: Options<'_, E, O>) -> bool {
+        self.0.is_failure(options)
+    }
+
     #[inline(always)]
     pub fn after_attempt<O: Serves<T> + ?Sized>(
         self,

@@ -32,7 +32,7 @@ use crate::breaker::{Pass, Ticket};
 use crate::events::Event;
 use crate::scope::in_force as scopes;
 use crate::time::{Clock, Stopwatch, earlier};
-use crate::{Attempt, BreakerOpen, Reason};
+use crate::{Attempt, Breaker, BreakerOpen, Reason};
 
 /// One call's state. A part that its options do not need is `()`, and takes no room.
 pub struct Call<L, C, K> {
@@ -93,6 +93,16 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
         let end = earlier(end_of_time(&terms, &self.ledger), scopes_end);
         let attempt = Attempt::new(self.ledger.attempt(), stopwatch, end);
         Attempt { cancel: terms.interrupt.0.cloned(), ..attempt }
+    }
+
+    /// Before a second copy of the attempt. It says whether that may start.
+    #[cold]
+    pub fn before_hedge(&mut self, terms: Terms<'_>) -> bool {
+        let decision = self.decision(&terms, None);
+        decision.check_time(Duration::ZERO).is_ok()
+            && !terms.interrupt.is_cancelled()
+            && terms.guard().is_none_or(Breaker::is_closed)
+            && decision.pay().is_ok()
     }
 
     #[inline(always)]
