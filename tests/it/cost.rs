@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use retro::{Budget, Caller, CancellationToken, constant, retro};
+use retro::{Breaker, Budget, Caller, CancellationToken, constant, retro};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{self:?}")]
@@ -65,6 +65,24 @@ fn a_success_under_the_attribute_allocates_nothing() {
     let token = CancellationToken::new();
     assert_eq!(allocations(|| assert_eq!(ready(one_rule(1)), Ok(2))), 0);
     assert_eq!(allocations(|| assert_eq!(every_option(1, &token), Ok(2))), 0);
+}
+
+#[test]
+fn an_attempt_that_is_ready_allocates_nothing_and_starts_no_timer() {
+    static BREAKER: Breaker = Breaker::new(5, 10, Duration::from_secs(30));
+    #[retro(hedge = 10ms, deadline = 1s => Fault::Busy, breaker = &BREAKER => Fault::Busy)]
+    async fn hedged(id: u64) -> Outcome {
+        fetch(id).await
+    }
+    #[retro(deadline = 1s => Fault::Busy)]
+    async fn limited(id: u64) -> Outcome {
+        fetch(id).await
+    }
+    // tokio's timer would panic here, where there is none.
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let _entered = runtime.enter();
+    let calls = || assert_eq!((ready(hedged(1)), ready(limited(2))), (Ok(1), Ok(2)));
+    assert_eq!(retro::Scope::new().max_retries(1).run_blocking(|| allocations(calls)), 0);
 }
 
 #[test]

@@ -5,6 +5,8 @@
 
 mod any;
 mod backoff;
+mod breaker;
+mod breaker_model;
 mod budget;
 mod caller;
 mod cancel;
@@ -12,13 +14,16 @@ mod chains;
 mod clients;
 mod compile_errors;
 mod cost;
+mod deadline;
 mod drivers;
+mod hedge;
 mod hooks;
 mod impl_blocks;
 mod matchers;
 mod progress;
 mod queue;
 mod rules;
+mod scope;
 mod shapes;
 mod sharing;
 mod stacking;

@@ -133,3 +133,17 @@ impl Repo {
         Ok(attempt.number())
     }
 }
+
+/// The options for a dependency that is down or slow.
+#[retro(
+    on = Status(429) => standard().spare_breaker(),
+    on = Gone if attempt.number() < 3 => constant(1s),
+    hedge = 10ms,
+    timeout = 1s => Gone,
+    deadline = 5s => Status(504),
+    breaker = breaker => Status(503),
+    attempt = attempt,
+)]
+pub async fn guarded(breaker: &retro::Breaker, key: u16) -> Result<u16, Fault> {
+    Ok(key)
+}

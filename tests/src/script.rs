@@ -20,6 +20,14 @@ pub enum DbError {
     Slow(#[from] retro::TimedOut),
     #[error("stopped")]
     Stopped(#[from] retro::Cancelled),
+    #[error("down")]
+    Down,
+}
+
+impl From<retro::BreakerOpen> for DbError {
+    fn from(_: retro::BreakerOpen) -> Self {
+        Self::Down
+    }
 }
 
 pub struct Script {

@@ -1,7 +1,8 @@
 //! Waits on tokio's timer.
 
+use std::future::poll_fn;
 use std::mem::ManuallyDrop;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -83,15 +84,29 @@ impl Drop for Sleep {
     }
 }
 
-/// Takes the attempt pinned, so that the caller's future holds it only once.
+/// Takes the attempt pinned, so that the caller's future holds it only once. One that is ready at
+/// once starts no timer.
 pub async fn timeout<F: Future>(
     limit: Option<Duration>,
-    attempt: Pin<&mut F>,
+    mut attempt: Pin<&mut F>,
 ) -> Result<F::Output, TimedOut> {
-    match limit {
-        Some(limit) => tokio::time::timeout(clamp(limit), attempt).await.or(Err(TimedOut)),
-        None => Ok(attempt.await),
-    }
+    let Some(limit) = limit else { return Ok(attempt.await) };
+    let at = tokio::time::Instant::now() + clamp(limit);
+    let mut timer = pin!(async move { tokio::time::sleep_until(at).await });
+    poll_fn(|context| match attempt.as_mut().poll(context) {
+        Poll::Ready(output) => Poll::Ready(Ok(output)),
+        Poll::Pending => poll_timer(at, timer.as_mut(), context).map(|()| Err(TimedOut)),
+    })
+    .await
+}
+
+fn poll_timer(
+    at: tokio::time::Instant,
+    timer: Pin<&mut impl Future<Output = ()>>,
+    context: &mut Context<'_>,
+) -> Poll<()> {
+    // Work that uses up tokio's cooperative budget on every poll would starve the timer.
+    if tokio::time::Instant::now() >= at { Poll::Ready(()) } else { timer.poll(context) }
 }
 
 /// A time limit that starts a timer only once the work under it has to wait.
@@ -106,14 +121,7 @@ impl Alarm {
     }
 
     pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        // Work that uses up tokio's cooperative budget on every poll would starve the timer.
-        if tokio::time::Instant::now() >= self.at {
-            return Poll::Ready(());
-        }
-        let at = self.at;
-        self.timer
-            .get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)))
-            .as_mut()
-            .poll(context)
+        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(self.at)));
+        poll_timer(self.at, timer.as_mut(), context)
     }
 }

@@ -20,6 +20,8 @@ use self::model::{Ending, Trace, predict};
 use self::plan::Plan;
 use self::stage::Stage;
 
+const PLANS: usize = 1_000;
+
 fn plans(count: usize) -> impl Iterator<Item = Plan> {
     let mut rng = Rng::seed_from_u64(11);
     (0..count).map(move |_| Plan::random(&mut rng))
@@ -39,16 +41,17 @@ fn lines(events: &Events) -> Vec<String> {
 async fn compare(
     driver: &str,
     fit: impl Fn(Plan) -> Plan,
-    run: impl AsyncFn(&Arc<Stage>, &mut Option<Ending>) -> Ending,
+    run: impl AsyncFn(&Arc<Stage>) -> Ending,
 ) {
     let events = Events::record();
-    for plan in plans(600).map(fit) {
-        let (stage, mut kept) = (Stage::new(plan.clone()), None);
+    let hedge = |plan: &Plan| plan.hedge.filter(|_| driver.starts_with("hedged"));
+    for plan in plans(PLANS).map(fit).map(|plan| Plan { hedge: hedge(&plan), ..plan }) {
+        let stage = Stage::new(plan.clone());
         #[cfg(feature = "test-util")]
         stage::virtual_time::start();
-        let ending = run(&stage, &mut kept).await;
+        let ending = stage.in_scopes(run(&stage)).await;
         let seen = lines(&events);
-        let trace = Trace { events: seen, ..stage.finish(kept.unwrap_or(ending)) };
+        let trace = Trace { events: seen, ..stage.finish(ending) };
         events.take(&[]);
         #[cfg(feature = "test-util")]
         let trace = {
@@ -77,6 +80,9 @@ fn only_rules_and_limits(plan: Plan) -> Plan {
         cancel: None,
         reset_after: None,
         tokens: None,
+        deadline: None,
+        hedge: None,
+        breaker: None,
         hook_takes,
         ..plan
     }
@@ -85,34 +91,50 @@ fn only_rules_and_limits(plan: Plan) -> Plan {
 #[test]
 fn the_plans_reach_every_ending() {
     let reason = |plan| predict(&plan).ending.unwrap().err().map(|failure| failure.0);
-    assert_eq!(plans(600).map(reason).collect::<HashSet<_>>().len(), 7);
+    assert_eq!(plans(PLANS).map(reason).collect::<HashSet<_>>().len(), 8);
+}
+
+#[test]
+fn the_plans_use_every_pair_of_options_in_calls_that_retry() {
+    let retrying = plans(PLANS).filter(|plan| predict(plan).attempts > 1);
+    let used: Vec<_> = retrying.map(|plan| plan.options()).collect();
+    for one in 0..used[0].len() {
+        for other in 0..one {
+            let together = used.iter().filter(|options| options[one] && options[other]).count();
+            assert!(together >= 10, "options {one} and {other} meet {together} times");
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
 async fn async_drivers_agree() {
-    compare("inline", with_progress, async |stage, kept| {
-        unless_kept(ways::inline(stage, kept).await)
+    compare("inline", with_progress, async |stage| unless_kept(ways::inline(stage).await)).await;
+    compare("layered", with_progress, async |stage| {
+        unless_kept(ways::layered(&ways::overruled(stage), stage).await)
     })
     .await;
-    compare("layered", with_progress, async |stage, kept| {
-        unless_kept(ways::layered(&ways::overruled(stage), stage, kept).await)
+    compare("impl block", with_progress, async |stage| {
+        unless_kept(ways::Block(stage).method().await)
     })
     .await;
-    compare("impl block", with_progress, async |stage, kept| {
-        unless_kept(ways::Block(stage, kept).method().await)
-    })
-    .await;
+    compare("hedged", with_progress, async |stage| unless_kept(ways::hedged(stage).await)).await;
     for build in [ways::written, ways::built] {
+        compare(
+            "hedged over a caller",
+            |plan| plan,
+            async |stage| unless_kept(ways::hedged_over(&build(stage), stage).await),
+        )
+        .await;
         compare(
             "caller =",
             |plan| plan,
-            async |stage, kept| unless_kept(ways::stored(&build(stage), stage, kept).await),
+            async |stage| unless_kept(ways::stored(&build(stage), stage).await),
         )
         .await;
         compare(
             "cancel_on",
             |plan| plan,
-            async |stage, _| {
+            async |stage| {
                 let caller = build(stage);
                 let call = caller.cancel_on(&stage.token).call_async(|| stage.attempt());
                 call.await.or_else(ways::ending)
@@ -120,38 +142,50 @@ async fn async_drivers_agree() {
         )
         .await;
         let uncancelled = |plan| Plan { cancel: None, ..plan };
-        compare("call_async", uncancelled, async |stage, _| {
+        compare("call_async", uncancelled, async |stage| {
             build(stage).call_async(|| stage.attempt()).await.or_else(ways::ending)
         })
         .await;
-        let stepped = |plan| Plan { timeout: None, has_ok_rule: false, cancel: None, ..plan };
-        compare("Retries", stepped, async |stage, _| ways::stepped(&build(stage), stage).await)
-            .await;
+        let stepped = |plan| Plan {
+            timeout: None,
+            has_ok_rule: false,
+            cancel: None,
+            can_drop: false,
+            breaker: None,
+            ..plan
+        };
+        compare("Retries", stepped, async |stage| ways::stepped(&build(stage), stage).await).await;
     }
 }
 
 #[cfg(feature = "test-util")]
 #[tokio::test(start_paused = true)]
 async fn blocking_drivers_agree() {
-    let blocking = |plan| Plan { timeout: None, ..plan };
+    let blocking = |plan| Plan { timeout: None, can_drop: false, ..plan };
     compare(
         "blocking inline",
+        |plan| Plan { deadline: None, ..with_progress(blocking(plan)) },
+        async |stage| unless_kept(ways::blocking_inline(stage)),
+    )
+    .await;
+    compare(
+        "blocking method",
         |plan| with_progress(blocking(plan)),
-        async |stage, kept| unless_kept(ways::blocking_inline(stage, kept)),
+        async |stage| unless_kept(ways::Block(stage).blocking_method()),
     )
     .await;
     for build in [ways::written, ways::built] {
-        compare("blocking caller =", blocking, async |stage, kept| {
-            unless_kept(ways::blocking_stored(&build(stage), stage, kept))
+        compare("blocking caller =", blocking, async |stage| {
+            unless_kept(ways::blocking_stored(&build(stage), stage))
         })
         .await;
-        compare("blocking cancel_on", blocking, async |stage, _| {
+        compare("blocking cancel_on", blocking, async |stage| {
             let caller = build(stage);
             caller.cancel_on(&stage.token).call(|| stage.blocking_attempt()).or_else(ways::ending)
         })
         .await;
         let uncancelled = |plan| Plan { cancel: None, ..blocking(plan) };
-        compare("blocking call", uncancelled, async |stage, _| {
+        compare("blocking call", uncancelled, async |stage| {
             build(stage).call(|| stage.blocking_attempt()).or_else(ways::ending)
         })
         .await;
@@ -162,9 +196,9 @@ async fn blocking_drivers_agree() {
 #[tokio::test(start_paused = true)]
 async fn a_function_with_only_rules_and_limits_agrees() {
     let events = Events::record();
-    for plan in plans(600).map(only_rules_and_limits) {
+    for plan in plans(PLANS).map(only_rules_and_limits) {
         let (stage, expected) = (Stage::new(plan.clone()), expected(&plan));
-        let result = ways::rules_and_limits(&stage).await.map_err(Some);
+        let result = stage.in_scopes(ways::rules_and_limits(&stage)).await.map_err(Some);
         assert_eq!(lines(&events), expected.events, "{plan:#?}");
         assert_eq!(result, expected.ending.unwrap().map_err(|failure| failure.2));
         assert_eq!(stage.finish(Ok(0)).waits, expected.waits);
@@ -177,7 +211,7 @@ async fn a_function_with_only_rules_and_limits_agrees() {
 async fn a_task_agrees() {
     let (queue, events) = (Queue::open("sqlite::memory:").await.unwrap(), Events::record());
     for plan in plans(100).map(only_rules_and_limits) {
-        let plan = Plan { max_duration: None, ..plan };
+        let plan = Plan { max_duration: None, scope_retries: None, scope_time: None, ..plan };
         let mut expected = expected(&plan);
         let handler = ways::task::handler(Stage::new(plan.clone()));
         let job = queue.enqueue(ways::task::job(plan.max_retries)).await.unwrap();

@@ -7,17 +7,20 @@ use retro::Reason;
 use retro_tests::script::DbError::{self, *};
 use retro_tests::script::millis;
 
-use super::plan::{Cancel, NOT_YET, Plan};
+use super::plan::{Cancel, NOT_YET, Plan, Step, WINDOW};
 
 /// All that can be seen of a call.
 #[derive(Debug, Default, PartialEq)]
 pub struct Trace {
     pub attempts: u64,
+    pub hedges: u64,
     /// Those that an attempt followed.
     pub waits: Vec<Duration>,
     pub hooks: Vec<(u64, Duration)>,
     pub events: Vec<String>,
     pub tokens_left: Option<u32>,
+    pub scope_retries_left: Option<u64>,
+    pub is_breaker_open: bool,
     pub ending: Option<Ending>,
 }
 
@@ -26,9 +29,16 @@ pub type Ending = Result<u8, (Reason, u64, Option<DbError>)>;
 pub fn predict(plan: &Plan) -> Trace {
     let mut model = Model {
         plan,
-        trace: Trace { tokens_left: plan.tokens, ..Trace::default() },
+        trace: Trace {
+            tokens_left: plan.tokens,
+            scope_retries_left: plan.scope_retries,
+            is_breaker_open: plan.breaker.is_some_and(|guard| guard.is_forced_open),
+            ..Trace::default()
+        },
         counts: HashMap::new(),
         now: Duration::ZERO,
+        fresh_start: Duration::ZERO,
+        window: Vec::new(),
     };
     model.trace.ending = Some(model.run());
     model.trace
@@ -38,8 +48,10 @@ struct Model<'a> {
     plan: &'a Plan,
     trace: Trace,
     counts: HashMap<&'static str, u64>,
-    /// Since the call last started afresh.
     now: Duration,
+    fresh_start: Duration,
+    /// Whether each attempt since the breaker closed has failed.
+    window: Vec<bool>,
 }
 
 impl Model<'_> {
@@ -48,26 +60,29 @@ impl Model<'_> {
         if plan.cancel == Some(Cancel::AtOnce) {
             return self.give_up(Reason::Cancelled, None);
         }
+        if self.trace.is_breaker_open {
+            return self.give_up(Reason::BreakerOpen, Some(Down));
+        }
         for step in &plan.steps {
             self.trace.attempts += 1;
-            let attempt = self.trace.attempts;
-            let limit = plan.timeout.unwrap_or(Duration::MAX);
-            self.now += step.takes.min(limit);
-            let result =
-                if step.takes > limit { Err(Slow(retro::TimedOut)) } else { step.result.clone() };
-            match result {
-                Ok(NOT_YET) if plan.has_ok_rule => {}
-                Ok(value) => {
-                    self.trace.tokens_left = self.trace.tokens_left.map(|left| left + 1);
-                    self.trace.tokens_left = self.trace.tokens_left.min(plan.tokens);
-                    return Ok(value);
-                }
-                Err(_) => {}
+            let (attempt, start) = (self.trace.attempts, self.now);
+            let left = plan.deadline.filter(|_| plan.can_drop).map(|deadline| deadline - start);
+            let limit = plan.timeout.into_iter().chain(left).min().unwrap_or(Duration::MAX);
+            let (takes, result) = self.race(step, limit);
+            self.now += takes.min(limit);
+            let result = if takes > limit { Err(Slow(retro::TimedOut)) } else { result };
+            self.tell_breaker(self.is_retried(&result) && result != Err(ErrNoRows));
+            if takes > limit && left == Some(limit) {
+                return self.give_up(Reason::MaxDuration, result.err());
             }
-            let was_healthy =
-                step.takes <= limit && plan.reset_after.is_some_and(|time| step.takes >= time);
+            if let (Ok(value), false) = (&result, self.is_retried(&result)) {
+                self.trace.tokens_left = self.trace.tokens_left.map(|left| left + 1);
+                self.trace.tokens_left = self.trace.tokens_left.min(plan.tokens);
+                return Ok(*value);
+            }
+            let was_healthy = takes <= limit && plan.reset_after.is_some_and(|time| takes >= time);
             if was_healthy || (plan.has_progress && step.advances) {
-                (self.counts, self.now) = Default::default();
+                (self.counts, self.fresh_start) = (HashMap::new(), self.now);
             }
             match (self.retry(&result), result) {
                 (Ok(_), result) if plan.cancel == Some(Cancel::InHook(attempt)) => {
@@ -83,6 +98,64 @@ impl Model<'_> {
         unreachable!("the last step succeeds")
     }
 
+    /// How long the attempt would take with no limit, and the result that counts.
+    fn race(&mut self, step: &Step, limit: Duration) -> (Duration, Result<u8, DbError>) {
+        let first = (step.takes, step.result.clone());
+        let may_hedge = |&delay: &Duration| {
+            delay < step.takes.min(limit)
+                && self.fits(delay)
+                && self.plan.cancel != Some(Cancel::InAttempt(self.trace.attempts))
+                && !self.trace.is_breaker_open
+                && self.can_pay().is_ok()
+        };
+        let Some(delay) = self.plan.hedge.filter(may_hedge) else { return first };
+        self.trace.hedges += 1;
+        self.pay();
+        let second = (delay + step.hedge_takes, step.hedge_result.clone());
+        let (sooner, later) = if first.0 <= second.0 { (first, second) } else { (second, first) };
+        if self.is_retried(&sooner.1) { later } else { sooner }
+    }
+
+    fn is_retried(&self, result: &Result<u8, DbError>) -> bool {
+        match result {
+            Ok(value) => *value == NOT_YET && self.plan.has_ok_rule,
+            Err(error) => !matches!(error, Corrupt | Stopped(_) | Down),
+        }
+    }
+
+    /// An attempt at an open breaker is its probe.
+    fn tell_breaker(&mut self, has_failed: bool) {
+        let Some(guard) = self.plan.breaker else { return };
+        if self.trace.is_breaker_open {
+            (self.trace.is_breaker_open, self.window) = (has_failed, Vec::new());
+        } else {
+            self.window.push(has_failed);
+            let recent = self.window.iter().rev().take(WINDOW as usize);
+            self.trace.is_breaker_open =
+                recent.filter(|&&it| it).count() >= guard.failures as usize;
+        }
+    }
+
+    fn fits(&self, wait: Duration) -> bool {
+        let plan = self.plan;
+        let ends =
+            [plan.max_duration.map(|it| self.fresh_start + it), plan.deadline, plan.scope_time];
+        ends.into_iter().flatten().all(|end| self.now + wait < end)
+    }
+
+    fn can_pay(&self) -> Result<(), Reason> {
+        match (self.trace.scope_retries_left, self.trace.tokens_left) {
+            (Some(0), _) => Err(Reason::MaxRetries),
+            (_, Some(0)) => Err(Reason::BudgetExhausted),
+            _ => Ok(()),
+        }
+    }
+
+    fn pay(&mut self) {
+        self.trace.tokens_left = self.trace.tokens_left.map(|left| left - 1);
+        self.trace.scope_retries_left = self.trace.scope_retries_left.map(|left| left - 1);
+    }
+
     fn retry(&mut self, result: &Result<u8, DbError>) -> Result<Duration, Reason> {
         let (plan, attempt) = (self.plan, self.trace.attempts);
         let (rule, waits): (_, &[u64]) = match result {
@@ -91,7 +164,7 @@ impl Model<'_> {
             Err(BadConn) => ("bad connection", &[1, 2, 4, 5, 5, 5, 5, 5]),
             Err(Busy { .. }) => ("busy", &[1, 2, 4]),
             Err(Slow(_)) => ("slow", &[0, 1]),
-            Err(Corrupt | Stopped(_)) => return Err(Reason::NotRetriable),
+            Err(Corrupt | Stopped(_) | Down) => return Err(Reason::NotRetriable),
         };
         let total = self.counts.values().sum();
         let count = self.counts.entry(rule).or_default();
@@ -102,20 +175,20 @@ impl Model<'_> {
             (_, Err(Busy { wait })) if !wait.is_zero() => *wait,
             (wait, _) => millis(*wait),
         };
-        let fits = |now: Duration| plan.max_duration.is_none_or(|limit| now + wait < limit);
-        if !fits(self.now) {
+        if !self.fits(wait) {
             return Err(Reason::MaxDuration);
         } else if plan.cancel == Some(Cancel::InAttempt(attempt)) {
             return Err(Reason::Cancelled);
-        } else if self.trace.tokens_left == Some(0) {
-            return Err(Reason::BudgetExhausted);
+        } else if self.trace.is_breaker_open && plan.breaker.is_some_and(|it| wait < it.open_for) {
+            return Err(Reason::BreakerOpen);
         }
+        self.can_pay()?;
         self.trace.hooks.push((attempt, wait));
         self.now += plan.hook_takes;
-        if !fits(self.now) {
+        if !self.fits(wait) {
             return Err(Reason::MaxDuration);
         }
-        self.trace.tokens_left = self.trace.tokens_left.map(|left| left - 1);
+        self.pay();
         self.trace.events.push(format!("retrying {attempt} {wait:?}"));
         self.now += wait;
         Ok(wait)

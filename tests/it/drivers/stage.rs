@@ -3,17 +3,19 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use retro::{Budget, Caller, CancellationToken, Retry};
+use retro::{Breaker, BreakerState, Budget, Caller, CancellationToken, Retry, Scope};
 use retro_tests::script::DbError;
 use tokio::time::Instant;
 
 use super::model::{Ending, Trace};
-use super::plan::{Cancel, Plan, Step};
+use super::plan::{Cancel, Plan, Step, WINDOW};
 
 pub struct Stage {
     pub plan: Plan,
     pub budget: Arc<Budget>,
     pub token: CancellationToken,
+    pub breaker: Arc<Breaker>,
+    scope: Scope,
     trace: Mutex<Trace>,
     /// When the last attempt ended, on tokio's clock.
     idle_since: Mutex<Option<Instant>>,
@@ -26,7 +28,17 @@ impl Stage {
             token.cancel();
         }
         let budget = Arc::new(Budget::new(plan.tokens.unwrap_or(99), 1.0));
+        let (failures, open_for) =
+            plan.breaker.map(|it| (it.failures, it.open_for)).unwrap_or_default();
+        let breaker = Arc::new(Breaker::new(failures, WINDOW, open_for));
+        match plan.breaker {
+            None => breaker.force_closed(),
+            Some(guard) if guard.is_forced_open => breaker.force_open(),
+            Some(_) => {}
+        }
         Arc::new(Self {
+            breaker,
+            scope: Scope::new().max_retries(plan.scope_retries.unwrap_or(99)),
             plan,
             budget,
             token,
@@ -45,14 +57,36 @@ impl Stage {
         &self.plan.steps[trace.attempts as usize - 1]
     }
 
+    pub async fn in_scopes<F: Future>(&self, call: F) -> F::Output {
+        let timed = Scope::new().max_duration(self.plan.scope_time.unwrap_or(Duration::MAX));
+        self.scope.run(timed.run(call)).await
+    }
+
     pub async fn attempt(&self) -> Result<u8, DbError> {
-        let step = self.begin();
-        let takes = step.takes.min(self.plan.timeout.unwrap_or(Duration::MAX));
-        *self.idle_since.lock().unwrap() = Some(Instant::now() + takes);
-        if !step.takes.is_zero() {
-            tokio::time::sleep(step.takes).await;
+        self.copy(false).await
+    }
+
+    pub async fn copy(&self, is_hedge: bool) -> Result<u8, DbError> {
+        struct Running<'a>(&'a Stage);
+        impl Drop for Running<'_> {
+            fn drop(&mut self) {
+                *self.0.idle_since.lock().unwrap() = Some(Instant::now());
+            }
         }
-        step.result.clone()
+        let (takes, result) = if is_hedge {
+            let mut trace = self.trace.lock().unwrap();
+            trace.hedges += 1;
+            let step = &self.plan.steps[trace.attempts as usize - 1];
+            (step.hedge_takes, &step.hedge_result)
+        } else {
+            let step = self.begin();
+            (step.takes, &step.result)
+        };
+        let _running = Running(self);
+        if !takes.is_zero() {
+            tokio::time::sleep(takes).await;
+        }
+        result.clone()
     }
 
     #[cfg(feature = "test-util")]
@@ -76,12 +110,27 @@ impl Stage {
         }
     }
 
+    /// For `on_give_up`, which would otherwise hide the reason.
+    pub fn keep(&self, ending: Ending) -> Result<u8, DbError> {
+        self.trace.lock().unwrap().ending = Some(ending);
+        Err(DbError::Corrupt)
+    }
+
     pub fn finish(&self, ending: Ending) -> Trace {
-        let drain = Caller::new().on_any(retro::constant(Duration::ZERO));
-        let mut drain = drain.budget(Arc::clone(&self.budget)).start();
-        let left = (0..).take_while(|_| drain.next(&()).is_ok()).count() as u32;
+        let drain = |caller: Caller<()>| {
+            let mut retries = caller.on_any(retro::constant(Duration::ZERO)).start();
+            (0..).take_while(|_| retries.next(&()).is_ok()).count()
+        };
+        let tokens = |_| drain(Caller::new().budget(Arc::clone(&self.budget))) as u32;
+        let scope_retries = |_| self.scope.run_blocking(|| drain(Caller::new())) as u64;
         let trace = std::mem::take(&mut *self.trace.lock().unwrap());
-        Trace { ending: Some(ending), tokens_left: self.plan.tokens.map(|_| left), ..trace }
+        Trace {
+            ending: trace.ending.or(Some(ending)),
+            tokens_left: self.plan.tokens.map(tokens),
+            scope_retries_left: self.plan.scope_retries.map(scope_retries),
+            is_breaker_open: self.breaker.state() != BreakerState::Closed,
+            ..trace
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use retro::{Caller, constant, custom, exponential, linear, retro};
+use retro::{Breaker, Caller, constant, custom, exponential, linear, retro};
 use retro_tests::script::DbError::{self, *};
 use retro_tests::script::millis;
 
@@ -20,7 +20,7 @@ macro_rules! with_rules {
     (@then $way:ident, $target:tt, $($options:tt)*) => {
         with_rules! { @$way $target
             on = Corrupt => stop,
-            on = ErrNoRows => constant(3ms).max_retries(2),
+            on = ErrNoRows => constant(3ms).max_retries(2).spare_breaker(),
             on = BadConn => exponential(2, 1ms).cap(5ms).max_retries(8),
             on = Busy { wait } => custom(|| [1ms, 2ms, 4ms]).after(*wait).max_after(9ms),
             on = retro::TimedOut => linear(1ms).max_retries(2),
@@ -35,25 +35,22 @@ pub fn ending(failure: retro::Error<DbError>) -> Ending {
     Err((failure.reason(), failure.attempts(), failure.into_last()))
 }
 
-fn keep(failure: retro::Error<DbError>, kept: &mut Option<Ending>) -> Result<u8, DbError> {
-    *kept = Some(ending(failure));
-    Err(Corrupt)
-}
-
 with_rules! {
     #[retro[
         on = Ok(NOT_YET) => constant(2ms).max_retries(2),
         max_retries = stage.plan.max_retries,
         max_duration = stage.plan.max_duration,
         timeout = stage.plan.timeout,
+        deadline = stage.plan.deadline,
         progress = stage.progress(),
         reset_after = stage.plan.reset_after,
         budget = stage.budget,
+        breaker = stage.breaker,
         cancel = stage.token,
         on_retry = async |retry| stage.hook(retry),
-        on_give_up = |failure| keep(failure, kept),
+        on_give_up = |failure| stage.keep(ending(failure)),
     ]]
-    pub async fn inline(stage: &Stage, kept: &mut Option<Ending>) -> Result<u8, DbError> {
+    pub async fn inline(stage: &Stage) -> Result<u8, DbError> {
         stage.attempt().await
     }
 }
@@ -67,11 +64,12 @@ with_rules! {
         progress = stage.progress(),
         reset_after = stage.plan.reset_after,
         budget = stage.budget,
+        breaker = stage.breaker,
         cancel = stage.token,
         on_retry = |retry| stage.hook(retry),
-        on_give_up = |failure| keep(failure, kept),
+        on_give_up = |failure| stage.keep(ending(failure)),
     ]]
-    pub fn blocking_inline(stage: &Stage, kept: &mut Option<Ending>) -> Result<u8, DbError> {
+    pub fn blocking_inline(stage: &Stage) -> Result<u8, DbError> {
         stage.blocking_attempt()
     }
 }
@@ -91,19 +89,54 @@ with_rules! {
     }
 }
 
-pub struct Block<'a>(pub &'a Stage, pub &'a mut Option<Ending>);
+with_rules! {
+    #[retro[
+        on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+        max_retries = stage.plan.max_retries,
+        max_duration = stage.plan.max_duration,
+        timeout = stage.plan.timeout,
+        deadline = stage.plan.deadline,
+        hedge = stage.plan.hedge,
+        progress = stage.progress(),
+        reset_after = stage.plan.reset_after,
+        budget = stage.budget,
+        breaker = stage.breaker,
+        cancel = stage.token,
+        attempt = attempt,
+        on_retry = async |retry| stage.hook(retry),
+        on_give_up = |failure| stage.keep(ending(failure)),
+    ]]
+    pub async fn hedged(stage: &Stage) -> Result<u8, DbError> {
+        stage.copy(attempt.is_hedge()).await
+    }
+}
+
+#[retro(
+    caller = caller,
+    hedge = stage.plan.hedge,
+    cancel = stage.token,
+    attempt = attempt,
+    on_give_up = |failure| stage.keep(ending(failure)),
+)]
+pub async fn hedged_over(caller: &Caller<DbError, u8>, stage: &Stage) -> Result<u8, DbError> {
+    stage.copy(attempt.is_hedge()).await
+}
+
+pub struct Block<'a>(pub &'a Stage);
 
 with_rules! {
     #[retro[
         max_retries = 0,
         max_duration = self.0.plan.max_duration,
         timeout = self.0.plan.timeout,
+        deadline = self.0.plan.deadline,
         progress = self.0.progress(),
         reset_after = self.0.plan.reset_after,
         budget = self.0.budget,
+        breaker = self.0.breaker,
         cancel = self.0.token,
         on_retry = |retry| self.0.hook(retry),
-        on_give_up = |failure| keep(failure, self.1),
+        on_give_up = |failure| self.0.keep(ending(failure)),
     ]]
     impl Block<'_> {
         #[retro(
@@ -113,25 +146,26 @@ with_rules! {
         pub async fn method(&mut self) -> Result<u8, DbError> {
             self.0.attempt().await
         }
+
+        #[cfg(feature = "test-util")]
+        #[retro(
+            on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+            max_retries = self.0.plan.max_retries,
+        )]
+        pub fn blocking_method(&mut self) -> Result<u8, DbError> {
+            self.0.blocking_attempt()
+        }
     }
 }
 
-#[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
-pub async fn stored(
-    caller: &Caller<DbError, u8>,
-    stage: &Stage,
-    kept: &mut Option<Ending>,
-) -> Result<u8, DbError> {
+#[retro(caller = caller, cancel = stage.token, on_give_up = |failure| stage.keep(ending(failure)))]
+pub async fn stored(caller: &Caller<DbError, u8>, stage: &Stage) -> Result<u8, DbError> {
     stage.attempt().await
 }
 
 #[cfg(feature = "test-util")]
-#[retro(caller = caller, cancel = stage.token, on_give_up = |failure| keep(failure, kept))]
-pub fn blocking_stored(
-    caller: &Caller<DbError, u8>,
-    stage: &Stage,
-    kept: &mut Option<Ending>,
-) -> Result<u8, DbError> {
+#[retro(caller = caller, cancel = stage.token, on_give_up = |failure| stage.keep(ending(failure)))]
+pub fn blocking_stored(caller: &Caller<DbError, u8>, stage: &Stage) -> Result<u8, DbError> {
     stage.blocking_attempt()
 }
 
@@ -139,30 +173,34 @@ pub fn blocking_stored(
 #[retro(
     caller = caller,
     on = Corrupt => stop,
-    on = ErrNoRows => constant(3ms).max_retries(2),
+    on = ErrNoRows => constant(3ms).max_retries(2).spare_breaker(),
     on = Ok(NOT_YET) => constant(2ms).max_retries(2),
     max_retries = stage.plan.max_retries,
     max_duration = stage.plan.max_duration,
     timeout = stage.plan.timeout,
+    deadline = stage.plan.deadline,
     progress = stage.progress(),
     reset_after = stage.plan.reset_after,
     budget = stage.budget,
+    breaker = stage.breaker,
     cancel = stage.token,
-    on_give_up = |failure| keep(failure, kept),
+    on_give_up = |failure| stage.keep(ending(failure)),
 )]
-pub async fn layered(
-    caller: &Caller<DbError>,
-    stage: &Stage,
-    kept: &mut Option<Ending>,
-) -> Result<u8, DbError> {
+pub async fn layered(caller: &Caller<DbError>, stage: &Stage) -> Result<u8, DbError> {
     stage.attempt().await
 }
 
 pub fn overruled(stage: &Arc<Stage>) -> Caller<DbError> {
     let hooked = Arc::clone(stage);
     let caller = with_rules!(caller!(max_retries = 1, reset_after = 1ms, timeout = 1ms => BadConn));
-    (caller.max_duration(millis(1)).budget(retro::Budget::new(0, 0.0)))
-        .on_retry(move |retry| hooked.hook(retry))
+    let open = Breaker::new(1, 1, millis(1));
+    open.force_open();
+    (caller
+        .deadline(millis(1), || BadConn)
+        .breaker(open, |_| BadConn)
+        .max_duration(millis(1))
+        .budget(retro::Budget::new(0, 0.0)))
+    .on_retry(move |retry| hooked.hook(retry))
 }
 
 pub fn written(stage: &Arc<Stage>) -> Caller<DbError, u8> {
@@ -174,7 +212,9 @@ pub fn written(stage: &Arc<Stage>) -> Caller<DbError, u8> {
         max_retries = stage.plan.max_retries,
         max_duration = stage.plan.max_duration,
         reset_after = stage.plan.reset_after,
+        deadline = stage.plan.deadline,
         budget = Arc::clone(&stage.budget),
+        breaker = Arc::clone(&stage.breaker),
         on_retry = move |retry| hooked.hook(retry),
     ))
 }
@@ -189,8 +229,10 @@ pub fn built(stage: &Arc<Stage>) -> Caller<DbError, u8> {
     Caller::new()
         .on_ok(move |value| not_yet.clone().filter(|_| *value == NOT_YET))
         .timeout(plan.timeout.unwrap_or(Duration::MAX), || Slow(retro::TimedOut))
+        .deadline(plan.deadline.unwrap_or(Duration::MAX), || Slow(retro::TimedOut))
+        .breaker(Arc::clone(&stage.breaker), DbError::from)
         .stop_on(|error| *error == Corrupt)
-        .on(|error| *error == ErrNoRows, constant(millis(3)).max_retries(2))
+        .on(|error| *error == ErrNoRows, constant(millis(3)).max_retries(2).spare_breaker())
         .on_error(BadConn, exponential(2, millis(1)).cap(millis(5)).max_retries(8))
         .on_with(hinted)
         .on_error(retro::TimedOut, linear(millis(1)).max_retries(2))
