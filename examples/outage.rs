@@ -1,92 +1,115 @@
-//! A thousand clients call a service that goes down and recovers. Time is paused, so the
-//! run ends at once.
+//! Clients keep arriving at a service that goes down and recovers. Time is paused, so the run ends
+//! at once.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use retro::{Budget, retro};
+use retro::{Breaker, Budget, retro};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-const CLIENTS: u64 = 1000;
-const SECONDS: usize = 40;
-const DOWN: std::ops::Range<usize> = 0..12;
+const CLIENTS_A_SECOND: u32 = 100;
+const SECONDS: usize = 36;
+const DOWN: std::ops::Range<usize> = 6..18;
+
+/// A count for each second.
+type Series = [u32; SECONDS];
 
 struct Service {
     start: Instant,
-    requests: Mutex<[u32; SECONDS]>,
+    requests: Mutex<Series>,
+    served: Mutex<Series>,
     budget: Budget,
+    breaker: Breaker,
 }
 
-struct Unavailable;
+enum Failure {
+    Unavailable,
+    NotTried,
+}
 
+#[retro(on = Failure::Unavailable => exponential(2, 1s).cap(4s).full_jitter(), max_duration = 10s)]
 impl Service {
-    fn request(&self) -> Result<(), Unavailable> {
+    #[retro]
+    async fn plain(self: Arc<Self>) -> Result<(), Failure> {
+        self.request()
+    }
+
+    #[retro(budget = &self.budget)]
+    async fn budgeted(self: Arc<Self>) -> Result<(), Failure> {
+        self.request()
+    }
+
+    #[retro(breaker = &self.breaker => Failure::NotTried)]
+    async fn guarded(self: Arc<Self>) -> Result<(), Failure> {
+        self.request()
+    }
+
+    fn request(&self) -> Result<(), Failure> {
         let second = self.start.elapsed().as_secs() as usize;
-        if let Some(count) = self.requests.lock().unwrap().get_mut(second) {
-            *count += 1;
+        self.requests.lock().unwrap()[second] += 1;
+        if DOWN.contains(&second) {
+            return Err(Failure::Unavailable);
         }
-        if DOWN.contains(&second) { Err(Unavailable) } else { Ok(()) }
-    }
-
-    #[retro(on = Unavailable => exponential(2, 2s).cap(16s), max_duration = 40s)]
-    async fn in_step(self: Arc<Self>) -> Result<(), Unavailable> {
-        self.request()
-    }
-
-    #[retro(on = Unavailable => exponential(2, 2s).cap(16s).full_jitter(), max_duration = 40s)]
-    async fn jittered(self: Arc<Self>) -> Result<(), Unavailable> {
-        self.request()
-    }
-
-    #[retro(
-        on = Unavailable => exponential(2, 2s).cap(16s).full_jitter(),
-        max_duration = 40s,
-        budget = &self.budget,
-    )]
-    async fn budgeted(self: Arc<Self>) -> Result<(), Unavailable> {
-        self.request()
+        self.served.lock().unwrap()[second] += 1;
+        Ok(())
     }
 }
 
 async fn simulate<F>(title: &str, call: fn(Arc<Service>) -> F)
 where
-    F: Future<Output = Result<(), Unavailable>> + Send + 'static,
+    F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
-    let start = Instant::now();
-    let requests = Mutex::new([0; SECONDS]);
-    let service = Arc::new(Service { start, requests, budget: Budget::new(100, 0.1) });
+    let service = Arc::new(Service {
+        start: Instant::now(),
+        requests: Mutex::new([0; SECONDS]),
+        served: Mutex::new([0; SECONDS]),
+        budget: Budget::new(100, 0.1),
+        breaker: Breaker::new(5, 10, Duration::from_secs(1)),
+    });
+    let arrivals = CLIENTS_A_SECOND * SECONDS as u32;
     let mut clients = JoinSet::new();
-    for client in 0..CLIENTS {
-        let call = call(Arc::clone(&service));
-        clients.spawn(async move {
-            sleep_until(start + Duration::from_millis(client)).await;
-            call.await
-        });
+    for client in 0..arrivals {
+        sleep_until(service.start + Duration::from_secs(1) * client / CLIENTS_A_SECOND).await;
+        clients.spawn(call(Arc::clone(&service)));
     }
-    let served = clients.join_all().await.iter().filter(|result| result.is_ok()).count();
-    let requests = *service.requests.lock().unwrap();
+    clients.join_all().await;
 
-    println!("{title}");
-    for level in (0..7).rev().map(|row| row * 200) {
-        let bar = |&count: &u32| match count.saturating_sub(level) {
-            0 => ' ',
-            1..=100 => '.',
-            _ => '#',
-        };
-        println!("{:>6} |{}", level + 200, requests.iter().map(bar).collect::<String>().trim_end());
+    let (requests, served) = (*service.requests.lock().unwrap(), *service.served.lock().unwrap());
+    println!("{title}\n{:6}{:SECONDS$}  clients served a second", "", "requests a second");
+    for floor in (0..7).rev().map(|row| row * 100) {
+        println!(
+            "{:>4} |{} |{}",
+            floor + 100,
+            row(&requests, floor),
+            row(&served, floor).trim_end()
+        );
     }
-    println!("{:>6} +{:-<SECONDS$} {SECONDS}s", "req/s", format!("{:=^1$}", " down ", DOWN.len()));
-    println!(
-        "{} requests, at most {}/s after the recovery, {served} of {CLIENTS} clients served\n",
-        requests.iter().sum::<u32>(),
-        requests[DOWN.end..].iter().max().unwrap_or(&0),
+    let axis = format!(
+        "{:-<SECONDS$}",
+        "-".repeat(DOWN.start) + &format!("{:=^1$}", " down ", DOWN.len())
     );
+    println!("{:5}+{axis} +{axis}", "");
+    println!(
+        "{} requests while it was down, at most {} a second, and {} of {arrivals} clients served\n",
+        requests[DOWN].iter().sum::<u32>(),
+        requests.iter().max().unwrap_or(&0),
+        served.iter().sum::<u32>(),
+    );
+}
+
+fn row(series: &Series, floor: u32) -> String {
+    let bar = |&count: &u32| match count.saturating_sub(floor) {
+        0 => ' ',
+        1..=50 => '.',
+        _ => '#',
+    };
+    series.iter().map(bar).collect()
 }
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn main() {
-    simulate("No jitter: everyone returns at once", Service::in_step).await;
-    simulate("Full jitter: the retries spread out", Service::jittered).await;
-    simulate("A budget: clients fail fast and spare the service", Service::budgeted).await;
+    simulate("Plain retries serve the most, and multiply the load", Service::plain).await;
+    simulate("A budget holds the load at first attempts", Service::budgeted).await;
+    simulate("A breaker lets only probes through", Service::guarded).await;
 }

@@ -1,7 +1,9 @@
 //! What a retry costs, beside a hand-written loop and the peers. It needs Linux and valgrind.
 //!
-//! With no argument it runs `success`, `failure` and `build`.
+//! With no argument it runs `success`, `failure` and `build`, and with the feature `peers`, `breaker`.
 
+#[cfg(feature = "peers")]
+mod breaker;
 mod build_time;
 mod derived;
 mod failure;
@@ -15,7 +17,12 @@ use std::num::NonZeroU64;
 
 fn main() -> anyhow::Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
-    let groups = [success::groups(), failure::groups()];
+    let groups = [
+        success::groups(),
+        failure::groups(),
+        #[cfg(feature = "peers")]
+        breaker::groups(),
+    ];
     if let [mode, group, case, times] = &arguments[..]
         && mode == measure::CHILD
     {
@@ -33,6 +40,11 @@ fn main() -> anyhow::Result<()> {
         groups[1].iter().try_for_each(measure::report)?;
         memory::report();
         derived::report()?;
+    }
+    #[cfg(feature = "peers")]
+    if wants("breaker") {
+        groups[2].iter().try_for_each(measure::report)?;
+        breaker::report_sharing(&groups[2]);
     }
     if wants("build") {
         build_time::report()?;
