@@ -84,12 +84,14 @@ macro_rules! with_options {
 with_options! {
     unguarded, blocking_unguarded: {}
     guarded, blocking_guarded: { breaker = &BREAKER => Fault::Fatal }
+    in_any_scope: {}
     hedged: { hedge = 10ms }
     limited: { deadline = 5s => Fault::Fatal }
 }
 
+#[inline(never)]
 fn unscoped() -> Case {
-    case!("no scope", [0], None, |id| complete(unguarded(id)))
+    case!("no scope", [0], None, |id| complete(in_any_scope(id)))
 }
 
 pub fn groups() -> Vec<Group> {

@@ -44,6 +44,7 @@ mod budget;
 mod caller;
 mod chain;
 mod classify;
+mod cold;
 mod error;
 mod events;
 #[doc(hidden)]

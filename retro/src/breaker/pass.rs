@@ -3,9 +3,12 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use super::Breaker;
+use crate::cold::cold;
+
 /// A breaker's state in one word: which of its changes it is in, and two flags.
 #[derive(Clone, Copy)]
-pub(crate) struct Ticket(pub(super) u64);
+pub struct Ticket(pub(super) u64);
 
 impl Ticket {
     /// That of a breaker which has never changed.
@@ -36,14 +39,14 @@ impl Ticket {
 
 /// The leave to make one attempt.
 pub struct Pass {
-    pub(crate) ticket: Ticket,
+    pub ticket: Ticket,
     /// The breaker watches it weakly, so a probe that is dropped frees its place.
     probe: ManuallyDrop<Option<Arc<()>>>,
 }
 
 impl Pass {
     #[inline(always)]
-    pub(super) fn new(ticket: Ticket, probe: Option<Arc<()>>) -> Self {
+    pub(crate) fn new(ticket: Ticket, probe: Option<Arc<()>>) -> Self {
         Self { ticket, probe: ManuallyDrop::new(probe) }
     }
 
@@ -51,6 +54,11 @@ impl Pass {
     #[inline(always)]
     pub(crate) fn unguarded() -> Self {
         Self::new(Ticket::FIRST, None)
+    }
+
+    #[inline(always)]
+    pub fn succeed(&self, breaker: &Breaker) {
+        breaker.record_success(self.ticket);
     }
 }
 
@@ -60,7 +68,7 @@ impl Drop for Pass {
     fn drop(&mut self) {
         if self.probe.is_some() {
             let probe = self.probe.take();
-            crate::caller::steps::cold(move || drop(probe));
+            cold(move || drop(probe));
         }
     }
 }

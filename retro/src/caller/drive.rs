@@ -10,7 +10,7 @@ use super::{output::AnyOutput, timeout::SharedTimeout};
 #[cfg(feature = "tokio")]
 use crate::CancellationToken;
 use crate::Error;
-use crate::breaker::Pass;
+use crate::breaker::{Pass, Ticket};
 use crate::time::{Interrupt, Stopwatch, Timeline};
 
 impl<E, O: ?Sized> Caller<E, O> {
@@ -128,10 +128,21 @@ fn run_blocking<T, E, O: Serves<T> + ?Sized>(
     mut attempt: impl FnMut() -> Result<T, E>,
 ) -> Result<T, Error<E>> {
     let stopwatch = options(caller, interrupt).terms.stopwatch(Timeline::Blocking);
-    let first_error = match options(caller, interrupt).is_quiet().then(&mut attempt) {
-        Some(Ok(value)) => return Ok(value),
-        Some(Err(error)) => Some(error),
-        None => None,
+    let first_error = if options(caller, interrupt).is_quiet() {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(error) => Some((error, Ticket::FIRST)),
+        }
+    } else if let Some((breaker, ticket)) = options(caller, interrupt).lone_breaker() {
+        match attempt() {
+            Ok(value) => {
+                breaker.record_success(ticket);
+                return Ok(value);
+            }
+            Err(error) => Some((error, ticket)),
+        }
+    } else {
+        None
     };
     block_in_steps(
         caller,
@@ -147,12 +158,12 @@ fn block_in_steps<T, E, O: Serves<T> + ?Sized>(
     caller: &Caller<E, O>,
     interrupt: Interrupt<'_>,
     mut call: Call<Entries, Stopwatch, impl Last<E>>,
-    mut first_error: Option<E>,
+    mut first_error: Option<(E, Ticket)>,
     mut attempt: impl FnMut() -> Result<T, E>,
 ) -> Result<T, Error<E>> {
     loop {
         let (result, pass) = match first_error.take() {
-            Some(error) => (Err(error), Pass::unguarded()),
+            Some((error, ticket)) => (Err(error), Pass::new(ticket, None)),
             None => {
                 let pass = call.before_attempt(options(caller, interrupt))?;
                 (attempt(), pass)
@@ -182,12 +193,22 @@ where
     async move {
         let stopwatch = options(caller, interrupt.into()).terms.stopwatch(Timeline::Async);
         let is_quiet = options(caller, interrupt.into()).is_quiet();
-        let first_error = match is_quiet {
-            true => match attempt().await {
+        let first_error = if is_quiet {
+            match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(error) => Some(error),
-            },
-            false => None,
+                Err(error) => Some((error, Ticket::FIRST)),
+            }
+        } else if let Some((breaker, ticket)) = { options(caller, interrupt.into()).lone_breaker() }
+        {
+            match attempt().await {
+                Ok(value) => {
+                    breaker.record_success(ticket);
+                    return Ok(value);
+                }
+                Err(error) => Some((error, ticket)),
+            }
+        } else {
+            None
         };
         let call = Caller::__begin(Entries::NEW, stopwatch, last);
         await_in_steps(caller, interrupt.into(), call, first_error, attempt).await
@@ -199,7 +220,7 @@ async fn await_in_steps<T, E, O: Serves<T> + ?Sized, F>(
     caller: &Caller<E, O>,
     interrupt: Interrupt<'_>,
     mut call: Call<Entries, Stopwatch, impl Last<E>>,
-    mut first_error: Option<E>,
+    mut first_error: Option<(E, Ticket)>,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T, Error<E>>
 where
@@ -207,7 +228,7 @@ where
 {
     loop {
         let (attempted, pass) = match first_error.take() {
-            Some(error) => (Attempted::returned(Err(error)), Pass::unguarded()),
+            Some((error, ticket)) => (Attempted::returned(Err(error)), Pass::new(ticket, None)),
             None => {
                 let pass = call.before_attempt(options(caller, interrupt))?;
                 let mut timeout = SharedTimeout::none();

@@ -21,6 +21,7 @@ pub(crate) struct Policy<E> {
     pub describe: Describer<E>,
     /// Derived from the rest by [`Policy::refresh`], so that a success tests one flag.
     pub is_quiet: bool,
+    pub is_quiet_but_for_a_breaker: bool,
 }
 
 /// The options that do not depend on the error's type.
@@ -92,6 +93,7 @@ impl<E> Policy<E> {
             on_retry: None,
             describe: None,
             is_quiet: true,
+            is_quiet_but_for_a_breaker: true,
         }
     }
 
@@ -100,10 +102,10 @@ impl<E> Policy<E> {
         settings.needs_clock =
             settings.max_duration.or(settings.deadline).or(settings.reset_after).is_some();
         settings.drops_attempts = settings.timeout.or(settings.deadline).is_some();
-        self.is_quiet = settings.max_duration != Some(Duration::ZERO)
+        self.is_quiet_but_for_a_breaker = settings.max_duration != Some(Duration::ZERO)
             && settings.budget.is_none()
-            && settings.breaker.is_none()
             && !settings.drops_attempts;
+        self.is_quiet = self.is_quiet_but_for_a_breaker && settings.breaker.is_none();
     }
 }
 

@@ -4,7 +4,8 @@ use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::steps::{Attempted, Call, Cutoff, Options, cold};
+use super::steps::{Attempted, Call, Cutoff, Options};
+use crate::cold::cold;
 use crate::time::Clock;
 use crate::time::timer::Alarm;
 

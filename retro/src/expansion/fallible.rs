@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::Reason;
-use crate::caller::steps::cold;
+use crate::cold::cold;
 
 #[diagnostic::on_unimplemented(
     message = "a retried function must return a `Result`, but this one returns `{Self}`",

@@ -32,8 +32,8 @@ impl RetryLoop<'_> {
         let (begin, attempt, wait) = (self.begin(), self.attempt_variable(), self.wait());
         // Each turn yields only the wait, so the failed result is gone before that begins.
         if self.is_plain() {
-            let turn = self.settle();
-            return generate!(#begin loop { #attempt let wait = #turn; #wait; });
+            let (admit, turn) = (self.policy.breaker.as_ref().map(|_| self.admit()), self.settle());
+            return generate!(#begin loop { #admit #attempt let wait = #turn; #wait; });
         }
         let (admit, turn) = (self.admit(), self.steps());
         let result = self.result(generate!(loop {
@@ -45,9 +45,10 @@ impl RetryLoop<'_> {
         generate!(#begin #result)
     }
 
-    /// Whether it has only error rules and limits, for which the steps come as one.
+    /// Whether it has only error rules, limits and a breaker, for which the steps come as one.
     fn is_plain(&self) -> bool {
-        const PLAIN: [&str; 5] = ["on", "max_retries", "max_duration", "attempt", "crate"];
+        const PLAIN: [&str; 6] =
+            ["on", "max_retries", "max_duration", "breaker", "attempt", "crate"];
         self.policy.written.iter().all(|option| PLAIN.iter().any(|plain| option == plain))
             && !self.policy.has_ok_rules()
             && self.policy.deadline.is_none()
@@ -107,10 +108,15 @@ impl RetryLoop<'_> {
             None => generate!(call.before_attempt(#options)),
         };
         let pass = if self.may_have_breaker() { generate!(pass) } else { generate!(_) };
+        let refusal = generate!(#private::Err(refusal));
+        let end = match self.is_plain() {
+            true => self.join(generate!(#private::last_result(#refusal))),
+            false => refusal,
+        };
         generate! {
             let #pass = match #step {
                 #private::Ok(pass) => pass,
-                #private::Err(refusal) => break #private::Err(refusal),
+                #private::Err(refusal) => break #end,
             };
         }
     }
@@ -120,17 +126,36 @@ impl RetryLoop<'_> {
         let (body, terms) = (self.finished_body(), self.terms());
         let rules = self.error_rules(Failure::Returned);
         let ledger = self.has_sequences().then(|| generate!(let ledger = &mut call.ledger;));
+        let decide = match self.policy.breaker {
+            Some(_) => generate!(after_guarded_failure(matched, error, #terms, ticket)),
+            None => generate!(after_plain_failure(matched, error, #terms)),
+        };
         let after_failure = generate!(|call, error| {
             #ledger
             let matched = #rules;
-            call.after_plain_failure(matched, error, #terms)
+            call.#decide
         });
-        quote_spanned! {generated_at(self.output.span)=>
-            match #fallible::settle(#body, &mut call, #after_failure) {
-                #private::Break(result) => return result,
-                #private::Continue(wait) => wait,
+        let settle = |result: TokenStream| {
+            quote_spanned! {generated_at(self.output.span)=>
+                match #fallible::settle(#result, &mut call, #after_failure) {
+                    #private::Break(result) => return result,
+                    #private::Continue(wait) => wait,
+                }
             }
-        }
+        };
+        let Some(breaker) = self.breaker() else { return settle(body) };
+        let (result, success) = (self.split(body), self.join(generate!(#private::Ok(value))));
+        let settled = settle(self.join(generate!(#private::Err(error))));
+        generate!(match #result {
+            #private::Ok(value) => {
+                pass.succeed(#breaker);
+                return #success;
+            }
+            #private::Err(error) => {
+                let ticket = pass.ticket;
+                #settled
+            }
+        })
     }
 
     /// What is read before the rules, to see if the call starts afresh.

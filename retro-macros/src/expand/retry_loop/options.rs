@@ -67,7 +67,7 @@ impl RetryLoop<'_> {
         let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
         terms.extend(self.time_option("deadline", self.policy.deadline.as_ref()));
         terms.extend(self.time_option("reset_after", self.policy.reset_after.as_ref()));
-        terms.extend(self.policy.breaker.as_ref().map(borrowed).map(|it| generate!(.breaker(#it))));
+        terms.extend(self.breaker().map(|it| generate!(.breaker(#it))));
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
         if cfg!(feature = "tracing") {
             let function = self.name.unraw().to_string();
@@ -122,6 +122,10 @@ impl RetryLoop<'_> {
             Some(caller) => generate!(#terms.over(#caller)),
             None => generate!(#terms.alone()),
         }
+    }
+
+    pub(super) fn breaker(&self) -> Option<TokenStream> {
+        self.policy.breaker.as_ref().map(borrowed)
     }
 
     pub(super) fn token(&self) -> Option<TokenStream> {

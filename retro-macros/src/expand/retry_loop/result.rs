@@ -69,7 +69,7 @@ impl RetryLoop<'_> {
         quote_spanned!(generated_at(self.output.span)=> #fallible::split(#result))
     }
 
-    fn join(&self, result: TokenStream) -> TokenStream {
+    pub(super) fn join(&self, result: TokenStream) -> TokenStream {
         let fallible = self.fallible();
         quote_spanned!(generated_at(self.output.span)=> { let result = #result; #fallible::join(result) })
     }

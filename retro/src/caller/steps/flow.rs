@@ -11,6 +11,7 @@ use super::{Call, Grant, Ledger, Options, Terms};
 use crate::breaker::{Pass, Ticket};
 use crate::caller::output::Serves;
 use crate::caller::rules::Matched;
+use crate::cold::cold;
 use crate::time::Clock;
 use crate::{BreakerOpen, Error, Reason, Retry};
 
@@ -88,6 +89,18 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     ) -> Result<Duration, Reason> {
         let mut decision = self.decision(&terms, describe.map(|describe| describe(error)));
         decision.after_failure(matched).and_then(|grant| decision.after_hook(grant))
+    }
+
+    /// Likewise, beside a breaker.
+    pub fn after_guarded_failure<E>(
+        &mut self,
+        matched: (Matched, Describer<E>),
+        error: &E,
+        terms: Terms<'_>,
+        ticket: Ticket,
+    ) -> Result<Duration, Reason> {
+        self.decision(&terms, None).tell_breaker(ticket, &matched.0, false);
+        self.after_plain_failure(matched, error, terms)
     }
 }
 
@@ -339,11 +352,4 @@ fn ending<T, E>(failed: Result<T, E>, reason: Reason, attempts: u64) -> Result<T
         Ok(value) if reason != Reason::Cancelled => Ok(value),
         failed => Err(Error::new(reason, attempts, failed.err())),
     }
-}
-
-/// Keeps what only a failure needs out of the function that succeeds.
-#[cold]
-#[inline(never)]
-pub(crate) fn cold<R>(step: impl FnOnce() -> R) -> R {
-    step()
 }

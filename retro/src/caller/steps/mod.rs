@@ -19,7 +19,6 @@ use std::time::Duration;
 
 #[cfg(feature = "tokio")]
 pub use cutoff::Cutoff;
-pub(crate) use flow::cold;
 pub use flow::{Attempted, Last};
 pub use ledger::{Counts, Entries, Ledger};
 pub(crate) use options::Failure;

@@ -10,7 +10,7 @@ use crate::caller::policy::Policy;
 use crate::caller::rules::Matched;
 use crate::caller::{Caller, Retry};
 use crate::time::Clock;
-use crate::{BreakerOpen, Reason};
+use crate::{Breaker, BreakerOpen, Reason};
 
 /// Gives an error's text. `E` has no bounds, so only code that has seen more of it can make one.
 pub type Describer<E> = Option<fn(&E) -> &dyn Display>;
@@ -67,7 +67,7 @@ impl<'a, E> Failure<'a, E> {
     }
 }
 
-impl<E, O: ?Sized> Options<'_, E, O> {
+impl<'a, E, O: ?Sized> Options<'a, E, O> {
     #[inline(always)]
     pub(super) fn policy(&self) -> Option<&Policy<E>> {
         self.caller.map(|caller| &*caller.policy)
@@ -79,10 +79,29 @@ impl<E, O: ?Sized> Options<'_, E, O> {
     where
         O: Serves<T>,
     {
-        let is_quiet = |caller: &Caller<E, O>| {
-            caller.policy.is_quiet && O::ok_rules(&caller.ok_rules).is_none()
+        self.has_only(|policy| policy.is_quiet)
+    }
+
+    /// The breaker and its ticket, if it is closed and all else is quiet.
+    #[inline(always)]
+    pub(crate) fn lone_breaker<T>(&self) -> Option<(&'a Breaker, Ticket)>
+    where
+        O: Serves<T>,
+    {
+        let is_alone = self.has_only(|policy| policy.is_quiet_but_for_a_breaker);
+        let breaker = self.terms.guard().filter(|_| is_alone)?;
+        Some((breaker, breaker.wave_through()?.ticket))
+    }
+
+    #[inline(always)]
+    fn has_only<T>(&self, accepts: fn(&Policy<E>) -> bool) -> bool
+    where
+        O: Serves<T>,
+    {
+        let fits = |caller: &Caller<E, O>| {
+            accepts(&caller.policy) && O::ok_rules(&caller.ok_rules).is_none()
         };
-        self.terms.interrupt.0.is_none() && self.caller.is_some_and(is_quiet)
+        self.terms.interrupt.0.is_none() && self.caller.is_some_and(fits)
     }
 
     /// Tries the shared `Ok` rules.
