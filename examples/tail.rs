@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 const SERVERS: u32 = 100;
-const READS: usize = 5_000;
+const READS: usize = 3_000;
 
 struct Cluster {
     hedge: Option<Duration>,

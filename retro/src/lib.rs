@@ -103,9 +103,11 @@ pub use retro_macros::Transparent;
 /// Builds a [`Caller`] from the attribute's syntax, with the same checks.
 ///
 /// It takes `error = Type`, then `on`, `max_retries`, `max_duration`, `reset_after`, `timeout`,
-/// `budget`, `on_retry`, `name` and `crate`. It serves any success type, unless `output = Type`
+/// `deadline`, `budget`, `breaker`, `on_retry`, `name` and `crate`.
+///
+/// It serves any success type, unless `output = Type`
 /// names the one that its `Ok` rules are for. An action that uses none of its matcher's bindings is
-/// evaluated here, once. Guards, other actions and a timeout's error move what they use into the
+/// evaluated here, once. Guards, other actions and named errors move what they use into the
 /// `Caller`.
 ///
 /// # Examples
@@ -131,9 +133,9 @@ pub use retro_macros::caller;
 ///
 /// A rule is `on = MATCHER => ACTION`, and the first that matches wins. An action is `stop`, or a
 /// generator such as [`exponential`] followed by the modifiers of [`BackoffStrategy`]. The other
-/// options are `max_retries`, `max_duration`, `progress`, `reset_after`, `timeout`, `cancel`,
-/// `budget`, `attempt`, `on_retry`, `on_give_up`, `caller` and `crate`. The manual's `docs/rules.md`
-/// and `docs/matching.md` are the reference.
+/// options are `max_retries`, `max_duration`, `progress`, `reset_after`, `timeout`, `deadline`,
+/// `hedge`, `cancel`, `budget`, `breaker`, `attempt`, `on_retry`, `on_give_up`, `caller` and `crate`.
+/// The manual's `docs/rules.md` and `docs/matching.md` are the reference.
 ///
 /// On an `impl` block it shares its policy with each method that is marked `#[retro]`. A method's own
 /// rules come first, and its own options replace the block's.

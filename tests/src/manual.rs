@@ -12,6 +12,7 @@ pages! {
     clients: "docs/clients.md",
     coming_from: "docs/coming-from.md",
     matching: "docs/matching.md",
+    outages: "docs/outages.md",
     rules: "docs/rules.md",
     sharing: "docs/sharing.md",
     tasks: "docs/tasks.md",

@@ -1,5 +1,5 @@
-#[retro::retro(breaker = breaker)]
-pub fn run(breaker: &retro::Breaker) -> Result<(), std::io::Error> {
+#[retro::retro(breaker = _breaker)]
+pub fn run(_breaker: &retro::Breaker) -> Result<(), std::io::Error> {
     Ok(())
 }
 
