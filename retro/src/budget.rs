@@ -43,6 +43,11 @@ impl Budget {
         Self { balance: AtomicU64::new(capacity), capacity, per_success }
     }
 
+    /// The tokens that are left. A retry needs a whole one.
+    pub fn balance(&self) -> f64 {
+        tokens(self.balance.load(Relaxed))
+    }
+
     pub(crate) fn withdraw(&self) -> bool {
         self.balance.fetch_update(Relaxed, Relaxed, |balance| balance.checked_sub(TOKEN)).is_ok()
     }
@@ -66,11 +71,14 @@ impl Budget {
     }
 }
 
+fn tokens(billionths: u64) -> f64 {
+    billionths as f64 / TOKEN as f64
+}
+
 impl fmt::Debug for Budget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tokens = |billionths: u64| billionths as f64 / TOKEN as f64;
         f.debug_struct("Budget")
-            .field("balance", &tokens(self.balance.load(Relaxed)))
+            .field("balance", &self.balance())
             .field("capacity", &tokens(self.capacity))
             .field("per_success", &tokens(self.per_success))
             .finish()

@@ -26,7 +26,8 @@
 //! | Feature | Gives |
 //! |---|---|
 //! | `tokio` (default) | Async functions, and `CancellationToken` |
-//! | `tracing` | An event for each retry and each giving up |
+//! | `tracing`, `metrics`, `observe` | Events as logs, as metrics, and for a closure of yours |
+//! | `serde` | [`BackoffStrategy`] as a string in a configuration file |
 //! | `test-util` | `retro::test`, a virtual clock for tests |
 //! | `sqlx`, `reqwest`, `http` | Modules of those names, which know the errors worth retrying |
 //! | `queue-sqlite`, `queue-postgres` | `retro::queue` and `#[retro::task]`: durable jobs |
@@ -49,6 +50,8 @@ mod error;
 mod events;
 #[doc(hidden)]
 mod expansion;
+#[cfg(any(feature = "observe", feature = "__queue"))]
+mod panics;
 #[cfg(feature = "__queue")]
 pub mod queue;
 mod scope;
@@ -72,6 +75,8 @@ pub use classify::reqwest;
 #[cfg(feature = "sqlx")]
 pub use classify::sqlx;
 pub use error::{BreakerOpen, Cancelled, Error, Reason, TimedOut};
+#[cfg(feature = "observe")]
+pub use events::{Event, EventKind, observe};
 /// Lets rules see the error inside each `#[error(transparent)]` variant or struct.
 ///
 /// thiserror's `source()` skips that error, so without this a rule for it never matches. It works at

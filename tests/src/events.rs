@@ -11,7 +11,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 type Fields = BTreeMap<&'static str, String>;
 
-/// Records this thread's events until it is dropped.
+/// Records this thread's events, from INFO up, until it is dropped.
 pub struct Events {
     seen: Arc<Mutex<Vec<Fields>>>,
     _guards: (DefaultGuard, Dispatch),
@@ -45,7 +45,8 @@ struct Recorder(Arc<Mutex<Vec<Fields>>>);
 
 impl<S: Subscriber> Layer<S> for Recorder {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        if event.metadata().target() == "retro" {
+        if event.metadata().target() == "retro" && *event.metadata().level() <= tracing::Level::INFO
+        {
             let mut fields = Collector(Fields::new());
             event.record(&mut fields);
             self.0.lock().unwrap().push(fields.0);

@@ -20,6 +20,7 @@ pub use pass::Pass;
 pub(crate) use pass::Ticket;
 
 use crate::BreakerOpen;
+use crate::events::{Event, EventKind, Origin};
 
 /// Stops calling a dependency that is down, and finds out when it is back.
 ///
@@ -145,12 +146,36 @@ impl Breaker {
 
     fn change(&self, change: impl FnOnce(&mut Circuit)) {
         let mut circuit = self.lock();
+        let (before, state_before) = (circuit.ticket(), circuit.state());
         change(&mut circuit);
-        self.summary.store(circuit.ticket().0, Relaxed);
+        let after = circuit.ticket();
+        self.summary.store(after.0, Relaxed);
+        drop(circuit);
+
+        #[cfg(feature = "metrics")]
+        if before.is_closed() != after.is_closed() {
+            crate::events::metrics::count_open_breaker(self.name, before.is_closed());
+        }
+        let (state, kind) = match after.is_closed() {
+            true => (BreakerState::Closed, EventKind::BreakerClosed),
+            false => (BreakerState::Open, EventKind::BreakerOpened),
+        };
+        if before.era() != after.era() && state != state_before {
+            Event::new(kind, Origin { module: "retro", name: self.name }).emit();
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Circuit> {
         self.circuit.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(feature = "metrics")]
+impl Drop for Breaker {
+    fn drop(&mut self) {
+        if !self.is_closed() {
+            crate::events::metrics::count_open_breaker(self.name, false);
+        }
     }
 }
 

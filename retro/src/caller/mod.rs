@@ -35,6 +35,7 @@ use self::policy::{Policy, StoredBreaker};
 use self::rules::{Matched, Question};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
+use crate::events::ErrorText;
 use crate::{BackoffStrategy, BreakerOpen, Budget, TimedOut};
 
 /// A retry policy for errors of type `E`, built at run time.
@@ -141,7 +142,10 @@ impl<E, T: ?Sized> Caller<E, T> {
             }
             walk.any(|link| downcast(link) == Some(&expected)).then(|| strategy.clone())
         };
-        self.backoff("on_error", choose).edit(|policy| policy.describe = Some(|error| error))
+        self.backoff("on_error", choose).edit(|policy| {
+            policy.describe =
+                Some(|error| ErrorText { text: error, source: error.root().source() });
+        })
     }
 
     /// Retries the errors for which `choose` gives a strategy, which may carry the error's hint.

@@ -1,32 +1,68 @@
-//! How to get an error's text, if its type has any. Method lookup falls through `Deref` when it
-//! has not.
+//! How to get an error's text and causes, as far as its type has any. Method lookup takes the first
+//! level whose bounds hold, and falls through `Deref` to the next.
 
+use std::error::Error;
 use std::fmt::Display;
+use std::marker::PhantomData;
 use std::ops::Deref;
 
 use crate::caller::steps::Describer;
+use crate::events::ErrorText;
 
 /// The error is there only to infer `E`.
 pub struct Describe<'a, E>(pub Option<&'a E>);
 
+/// anyhow, eyre and `Box<dyn Error>`.
+pub struct Holder<E>(PhantomData<E>);
+
+pub struct OnlyText<E>(PhantomData<E>);
+
 pub struct Textless;
 
-impl<E: Display> Describe<'_, E> {
+impl<E: Error> Describe<'_, E> {
     pub fn text(&self) -> Describer<E> {
-        Some(|error| error)
+        Some(|error| ErrorText::of(error))
     }
 }
 
-impl<E> Deref for Describe<'_, E> {
-    type Target = Textless;
+impl<E: Deref<Target: Error> + Display> Holder<E> {
+    pub fn text(&self) -> Describer<E> {
+        Some(|error| ErrorText { text: error, source: (**error).source() })
+    }
+}
 
-    fn deref(&self) -> &Textless {
-        &Textless
+impl<E: Display> OnlyText<E> {
+    pub fn text(&self) -> Describer<E> {
+        Some(|error| ErrorText { text: error, source: None })
     }
 }
 
 impl Textless {
     pub fn text<E>(&self) -> Describer<E> {
         None
+    }
+}
+
+impl<E> Deref for Describe<'_, E> {
+    type Target = Holder<E>;
+
+    fn deref(&self) -> &Holder<E> {
+        &Holder(PhantomData)
+    }
+}
+
+impl<E> Deref for Holder<E> {
+    type Target = OnlyText<E>;
+
+    fn deref(&self) -> &OnlyText<E> {
+        &OnlyText(PhantomData)
+    }
+}
+
+impl<E> Deref for OnlyText<E> {
+    type Target = Textless;
+
+    fn deref(&self) -> &Textless {
+        &Textless
     }
 }

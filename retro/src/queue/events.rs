@@ -1,41 +1,111 @@
-//! The queue's own `tracing` events.
+//! The events of jobs.
 
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
-use super::{DeadReason, JobId};
-use crate::events::{Event, Origin};
+use std::time::Duration;
 
-/// What the steps decided, with the error's text.
-pub(super) type Decided = Option<Box<(Event, String)>>;
+use super::store::Claimed;
+use super::{DeadReason, JobId, JobState};
+use crate::events::{CallEvent, ErrorText, Event, EventKind, JobFacts, Origin};
+
+/// What the steps decided, with the error's whole text.
+pub(super) type Decided = Option<Box<(CallEvent, String)>>;
 
 /// The events of one result. They wait until it is stored, as a cancelled job's never is.
 pub(crate) struct Notice {
     pub task: String,
     pub job: JobId,
+    pub attempt: u64,
+    pub state: JobState,
+    /// How long it was due before it started, and how long it ran.
+    pub times: Option<(Duration, Duration)>,
+    /// The error's text and its causes', as they are stored.
+    pub error: Vec<String>,
     pub decided: Decided,
-    pub dead: Option<(DeadReason, Option<String>)>,
+    #[cfg_attr(not(feature = "tracing"), expect(dead_code))]
+    pub dead: Option<DeadReason>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Causes(String);
+
 impl Notice {
+    pub fn worker_died(task: String, job: JobId, attempt: u64) -> Self {
+        let (state, dead) = (JobState::Dead, Some(DeadReason::WorkerDied));
+        Self { task, job, attempt, state, times: None, error: Vec::new(), decided: None, dead }
+    }
+
     pub fn emit(self) {
-        if let Some((event, error)) = self.decided.as_deref() {
-            event.emit(Origin { module: "retro::queue", function: &self.task }, Some(error));
+        let origin = Origin { module: "retro::queue", name: &self.task };
+        let job = Some(JobFacts { id: self.job.into(), state: self.state.name() });
+        let causes =
+            self.error.get(1..).filter(|it| !it.is_empty()).map(|it| Causes(it.join(": ")));
+        let describe = |text| ErrorText { text, source: causes.as_ref().map(|it| it as _) };
+        let mut ended = Event { attempt: self.attempt, ..Event::new(EventKind::JobEnded, origin) };
+        if let Some((decided, text)) = self.decided.as_deref() {
+            let error = self.error.first().map(|_| describe(text));
+            let event = Event { job, ..decided.at(origin, error) };
+            event.emit();
+            ended = Event { kind: EventKind::JobEnded, ..event };
         }
-        if let Some((reason, error)) = self.dead {
-            dead_letter(&self.task, self.job, reason, error.as_deref());
+        #[cfg(feature = "tracing")]
+        if let Some(reason) = self.dead {
+            tracing::event!(
+                name: "retro.dead_letter",
+                target: "retro",
+                tracing::Level::ERROR,
+                {
+                    task = self.task,
+                    job = i64::from(self.job),
+                    reason = ?reason,
+                    error = self.error.first(),
+                    causes = causes.as_ref().map(|causes| &causes.0),
+                },
+                "dead letter"
+            );
         }
+        let (queued_for, ran_for) = self.times.unzip();
+        let error = self.error.first().map(|text| describe(text));
+        Event { job, queued_for, ran_for, error, ..ended }.emit();
     }
 }
 
-pub(super) fn dead_letter(task: &str, job: JobId, reason: DeadReason, error: Option<&str>) {
+#[cfg(feature = "observe")]
+impl Event<'_> {
+    /// The job that it tells of.
+    ///
+    /// *Feature `queue-sqlite` or `queue-postgres`.*
+    pub fn job_id(&self) -> Option<JobId> {
+        self.job.map(|job| job.id.into())
+    }
+
+    /// The state in which the attempt has left its job. A requeued one is pending.
+    ///
+    /// *Feature `queue-sqlite` or `queue-postgres`.*
+    pub fn job_state(&self) -> Option<JobState> {
+        JobState::from_name(self.job?.state).ok()
+    }
+}
+
+/// Runs a job's attempt in its span.
+pub(super) fn in_span<F: Future>(
+    job: &Claimed,
+    attempt: F,
+) -> impl Future<Output = F::Output> + use<F> {
     #[cfg(feature = "tracing")]
-    tracing::event!(
-        name: "retro.dead_letter",
-        target: "retro",
-        tracing::Level::ERROR,
-        { task, job = i64::from(job), reason = ?reason, error },
-        "dead letter"
+    let attempt = tracing::Instrument::instrument(
+        attempt,
+        tracing::info_span!(
+            target: "retro",
+            parent: None,
+            "retro.job",
+            task = job.task,
+            job = i64::from(job.id),
+            attempt = job.attempt,
+        ),
     );
+    attempt
 }
 
 pub(super) fn unlimited(task: &str, rule: &str) {

@@ -17,7 +17,7 @@ thread_local! {
 }
 
 /// Lends `scope` to the thread, and takes it back, also on a panic.
-pub(super) fn during<R>(scope: &mut Option<Scope>, work: impl FnOnce() -> R) -> R {
+pub(crate) fn during<R>(scope: &mut Option<Scope>, work: impl FnOnce() -> R) -> R {
     struct Leave<'a>(&'a mut Option<Scope>);
 
     impl Drop for Leave<'_> {

@@ -34,7 +34,9 @@ fn expected(plan: &Plan) -> Trace {
 }
 
 fn lines(events: &Events) -> Vec<String> {
-    events.take(&["message", "attempt", "wait", "reason"])
+    let mut lines = events.take(&["message", "attempt", "wait", "reason"]);
+    lines.retain(|line| !line.starts_with("breaker"));
+    lines
 }
 
 /// Plays every plan, less what `fit` takes out because this driver has no such option.

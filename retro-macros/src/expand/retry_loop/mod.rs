@@ -33,7 +33,10 @@ impl RetryLoop<'_> {
         // Each turn yields only the wait, so the failed result is gone before that begins.
         if self.is_plain() {
             let (admit, turn) = (self.policy.breaker.as_ref().map(|_| self.admit()), self.settle());
-            return generate!(#begin loop { #admit #attempt let wait = #turn; #wait; });
+            // A flag fits in a future's padding, and is quicker to test than the counts.
+            let flag = cfg!(feature = "events").then(|| generate!(let mut has_retried = false;));
+            let raise = cfg!(feature = "events").then(|| generate!(has_retried = true;));
+            return generate!(#begin #flag loop { #admit #attempt let wait = #turn; #raise #wait; });
         }
         let (admit, turn) = (self.admit(), self.steps());
         let result = self.result(generate!(loop {
@@ -143,16 +146,23 @@ impl RetryLoop<'_> {
                 }
             }
         };
-        let Some(breaker) = self.breaker() else { return settle(body) };
+        let breaker = self.breaker().map(|breaker| generate!(pass.succeed(#breaker);));
+        let recovery = cfg!(feature = "events")
+            .then(|| generate!(if has_retried { call.after_recovery(#terms); }));
+        if breaker.is_none() && recovery.is_none() {
+            return settle(body);
+        }
+        let ticket = breaker.is_some().then(|| generate!(let ticket = pass.ticket;));
         let (result, success) = (self.split(body), self.join(generate!(#private::Ok(value))));
         let settled = settle(self.join(generate!(#private::Err(error))));
         generate!(match #result {
             #private::Ok(value) => {
-                pass.succeed(#breaker);
+                #breaker
+                #recovery
                 return #success;
             }
             #private::Err(error) => {
-                let ticket = pass.ticket;
+                #ticket
                 #settled
             }
         })
@@ -214,7 +224,7 @@ impl RetryLoop<'_> {
     /// The first match, and how to get the error's text for an event.
     fn error_rules(&self, failure: Failure) -> TokenStream {
         let (private, rules) = (&self.paths.private, self.rules(failure).for_errors());
-        match cfg!(feature = "tracing") {
+        match cfg!(feature = "events") {
             true => {
                 generate!(('rules: { #rules }, #private::Describe(#private::Some(error)).text()))
             }

@@ -69,7 +69,7 @@ impl RetryLoop<'_> {
         terms.extend(self.time_option("reset_after", self.policy.reset_after.as_ref()));
         terms.extend(self.breaker().map(|it| generate!(.breaker(#it))));
         terms.extend(self.token().map(|token| generate!(.cancel(#token))));
-        if cfg!(feature = "tracing") {
+        if cfg!(feature = "events") {
             let function = self.name.unraw().to_string();
             terms.extend(generate!(.origin(::core::module_path!(), #function)));
         }

@@ -10,6 +10,11 @@ pub trait Ledger {
     /// The number of the attempt that runs now, or next.
     fn attempt(&self) -> u64;
 
+    #[inline(always)]
+    fn has_failed(&self) -> bool {
+        self.attempt() > 1
+    }
+
     /// The retries of all rules together.
     fn retries(&self) -> u64;
 

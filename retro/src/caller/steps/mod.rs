@@ -14,7 +14,6 @@ mod options;
 mod terms;
 
 use std::convert::Infallible;
-use std::fmt::Display;
 use std::time::Duration;
 
 #[cfg(feature = "tokio")]
@@ -28,7 +27,8 @@ pub use terms::Terms;
 use super::Caller;
 use super::rules::{Matched, RuleId};
 use crate::breaker::{Pass, Ticket};
-use crate::events::Event;
+use crate::cold::cold;
+use crate::events::{CallEvent, ErrorText, HAS_READER};
 use crate::scope::in_force as scopes;
 use crate::time::{Clock, Stopwatch, earlier};
 use crate::{Attempt, Breaker, BreakerOpen, Reason};
@@ -59,7 +59,7 @@ pub(crate) struct Grant {
 }
 
 /// An error's text, for events.
-type Text<'a> = Option<&'a dyn Display>;
+type Text<'a> = Option<ErrorText<'a>>;
 
 impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     /// Before an attempt. `None` leaves it to [`Self::admit_slowly`], which a success never needs.
@@ -98,10 +98,14 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
     #[cold]
     pub fn before_hedge(&mut self, terms: Terms<'_>) -> bool {
         let decision = self.decision(&terms, None);
-        decision.check_time(Duration::ZERO).is_ok()
+        let may_start = decision.check_time(Duration::ZERO).is_ok()
             && !terms.interrupt.is_cancelled()
             && terms.guard().is_none_or(Breaker::is_closed)
-            && decision.pay().is_ok()
+            && decision.pay().is_ok();
+        if may_start {
+            terms.report(CallEvent::Hedge { attempt: self.ledger.attempt() }, None);
+        }
+        may_start
     }
 
     #[inline(always)]
@@ -112,6 +116,16 @@ impl<L: Ledger, C: Clock, K> Call<L, C, K> {
         if let Some(budget) = terms.tokens() {
             budget.deposit();
         }
+        if HAS_READER && self.ledger.has_failed() {
+            let terms = *terms;
+            cold(move || self.after_recovery(terms));
+        }
+    }
+
+    /// After a success that was not the first attempt.
+    #[cold]
+    pub fn after_recovery(&self, terms: Terms<'_>) {
+        terms.report(CallEvent::Recovery { attempt: self.ledger.attempt() }, None);
     }
 
     pub(crate) fn decision<'a>(
@@ -225,7 +239,7 @@ impl Decision<'_> {
             scopes::give_retry_back();
             return Err(self.give_up(Some(rule.label), reason));
         }
-        self.terms.report(Event::Retry { rule: rule.label, attempt, wait }, self.error);
+        self.terms.report(CallEvent::Retry { rule: rule.label, attempt, wait }, self.error);
         self.ledger.end_attempt(Some(rule));
         if self.terms.shared.is_some() || self.terms.healthy_time().is_some() {
             self.ledger.mark_next_attempt(self.stopwatch.elapsed().saturating_add(wait));
@@ -251,7 +265,7 @@ impl Decision<'_> {
 
     fn give_up(&mut self, rule: Option<&'static str>, reason: Reason) -> Reason {
         let attempt = self.ledger.attempt();
-        self.terms.report(Event::GiveUp { rule, attempt, reason }, self.error);
+        self.terms.report(CallEvent::GiveUp { rule, attempt, reason }, self.error);
         self.ledger.end_attempt(None);
         reason
     }
@@ -259,7 +273,7 @@ impl Decision<'_> {
     /// After an attempt was refused. It gives the number that were made.
     fn after_refusal(&self, reason: Reason) -> u64 {
         let attempt = self.ledger.attempt() - 1;
-        self.terms.report(Event::GiveUp { rule: None, attempt, reason }, self.error);
+        self.terms.report(CallEvent::GiveUp { rule: None, attempt, reason }, self.error);
         attempt
     }
 }

@@ -1,6 +1,5 @@
 //! [`Terms`], and the parts of a shared `Caller` that know the types of a result.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use super::{Call, Grant, Ledger, Terms};
@@ -9,11 +8,12 @@ use crate::caller::output::{AnyOutput, Serves};
 use crate::caller::policy::Policy;
 use crate::caller::rules::Matched;
 use crate::caller::{Caller, Retry};
+use crate::events::ErrorText;
 use crate::time::Clock;
 use crate::{Breaker, BreakerOpen, Reason};
 
 /// Gives an error's text. `E` has no bounds, so only code that has seen more of it can make one.
-pub type Describer<E> = Option<fn(&E) -> &dyn Display>;
+pub type Describer<E> = Option<fn(&E) -> ErrorText<'_>>;
 
 #[must_use]
 pub struct Options<'a, E, O: ?Sized = AnyOutput> {
@@ -117,7 +117,7 @@ impl<'a, E, O: ?Sized> Options<'a, E, O> {
         Some(self.caller?.policy.breaker_error.as_ref()?(open))
     }
 
-    pub(super) fn text<'e>(&self, failure: &Failure<'e, E>) -> Option<&'e dyn Display> {
+    pub(super) fn text<'e>(&self, failure: &Failure<'e, E>) -> Option<ErrorText<'e>> {
         let describe = failure.describe.or_else(|| self.caller?.policy.describe)?;
         failure.error.map(describe)
     }

@@ -1,12 +1,11 @@
 //! The options in force at one step, whatever the error's type. A call's own replace shared ones.
 
-use std::fmt::Display;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::backoff::DEFAULT_MAX_AFTER;
 use crate::caller::policy::Settings;
-use crate::events::{Event, Origin};
+use crate::events::{CallEvent, ErrorText, Origin};
 use crate::time::{Interrupt, Stopwatch, Timeline};
 use crate::{Breaker, Budget};
 
@@ -29,7 +28,7 @@ pub struct Terms<'a> {
     /// A function must return an error of its own type, which takes an attempt. A `Caller` need not.
     pub(crate) may_make_no_attempt: bool,
     /// Takes the event, for a driver that reports it only once the decision is stored.
-    pub(crate) outbox: Option<&'a OnceLock<Event>>,
+    pub(crate) outbox: Option<&'a OnceLock<CallEvent>>,
 }
 
 impl<'a> Terms<'a> {
@@ -96,7 +95,7 @@ impl<'a> Terms<'a> {
 
     #[inline(always)]
     pub fn origin(self, module: &'static str, function: &'a str) -> Self {
-        Self { origin: Some(Origin { module, function }), ..self }
+        Self { origin: Some(Origin { module, name: function }), ..self }
     }
 
     /// The clock for a call that begins now. It is read only if a shared option asks for the time.
@@ -142,15 +141,15 @@ impl<'a> Terms<'a> {
         self.breaker.unwrap_or_else(|| Some(self.shared?.breaker.as_ref()?.get()))
     }
 
-    pub(super) fn report(&self, event: Event, error: Option<&dyn Display>) {
+    pub(super) fn report(&self, event: CallEvent, error: Option<ErrorText<'_>>) {
         match self.outbox {
             Some(outbox) => _ = outbox.set(event),
-            None => event.emit(self.origin.unwrap_or_else(|| self.shared_origin()), error),
+            None => event.at(self.origin.unwrap_or_else(|| self.shared_origin()), error).emit(),
         }
     }
 
     fn shared_origin(&self) -> Origin<'a> {
         let name = self.shared.and_then(|shared| shared.name.as_deref());
-        Origin { module: "retro", function: name.unwrap_or("Caller") }
+        Origin { module: "retro", name: name.unwrap_or("Caller") }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::session::{Intent, Transaction};
-use super::{Argument, Claimed, Connection, Lease, Line, Row, Settlement, Statement, json, millis};
+use super::{Argument, Claimed, Connection, Lease, Line, Row, Settlement, json, millis};
+use crate::events::HAS_READER;
 use crate::queue::JobId;
 
 /// The names that a worker has registered.
@@ -36,8 +37,15 @@ pub struct Claim<'a> {
 pub struct Exchanged {
     /// In the order in which they were due.
     pub claimed: Vec<Claimed>,
-    /// The settlements that took effect. Successes may be left out.
+    /// The settlements that took effect. Successes are left out if nothing reads events.
     pub stored: HashSet<Lease>,
+}
+
+/// What took effect. Listing the successes too would cost a row for every job.
+#[derive(Default)]
+struct Settled {
+    successes: u64,
+    others: Vec<Row>,
 }
 
 /// How long until a job is due, if any waits.
@@ -55,21 +63,45 @@ impl Line {
     ) -> sqlx::Result<Exchanged> {
         let mut session = self.take().await?;
         let mut transaction = session.begin(Intent::Write, self.patience).await?;
-        let (claimed, stored) = match transaction.connection() {
+        let (claimed, settled) = match transaction.connection() {
             #[cfg(feature = "queue-postgres")]
             Connection::Postgres(_) => transaction.exchange_at_once(results, claim).await?,
             #[cfg(feature = "queue-sqlite")]
             Connection::Sqlite(_) => {
-                let stored = transaction.settle(results).await?;
-                (transaction.choose_then_take(claim).await?, stored)
+                let settled = transaction.settle(results).await?;
+                (transaction.choose_then_take(claim).await?, settled)
             }
         };
         transaction.commit().await?;
         self.keep(session);
-        Ok(Exchanged {
-            claimed,
-            stored: stored.iter().map(Lease::read).collect::<sqlx::Result<_>>()?,
-        })
+        let mut stored =
+            settled.others.iter().map(Lease::read).collect::<sqlx::Result<HashSet<_>>>()?;
+        if HAS_READER {
+            // Events are not worth the jobs that have just been claimed.
+            stored.extend(
+                self.stored_successes(results, settled.successes).await.unwrap_or_default(),
+            );
+        }
+        Ok(Exchanged { claimed, stored })
+    }
+
+    /// Nearly always they all took effect, and their `count` says so.
+    async fn stored_successes(
+        &mut self,
+        results: &[Settlement],
+        count: u64,
+    ) -> sqlx::Result<Vec<Lease>> {
+        let sent: Vec<Lease> =
+            results.iter().filter(|it| it.output.is_some()).map(|it| it.lease).collect();
+        if sent.len() as u64 == count {
+            return Ok(sent);
+        }
+        let ids = json(&sent.iter().map(|lease| lease.job).collect::<Vec<_>>())?;
+        self.read(|sql| &sql.succeeded, &[ids.as_str().into()])
+            .await?
+            .iter()
+            .map(Lease::read)
+            .collect()
     }
 
     /// Reads what was too large to come with the claim, of the jobs that are still the worker's.
@@ -140,17 +172,22 @@ impl Batch {
 
 impl Transaction<'_> {
     #[cfg(feature = "queue-sqlite")]
-    async fn settle(&mut self, results: &[Settlement]) -> sqlx::Result<Vec<Row>> {
-        let Batch { plain, others } = Batch::of(results)?;
+    async fn settle(&mut self, results: &[Settlement]) -> sqlx::Result<Settled> {
+        let (Batch { plain, others }, mut settled) = (Batch::of(results)?, Settled::default());
         if plain != "[]" {
-            self.execute(|sql| &sql.succeed, &[plain.as_str().into()]).await?;
+            settled.successes = self.execute(|sql| &sql.succeed, &[plain.as_str().into()]).await?;
         }
-        let Some(others) = others else { return Ok(Vec::new()) };
-        let settle: Statement = match results.iter().all(|result| result.output.is_some()) {
-            true => |sql| &sql.settle,
-            false => |sql| &sql.settle_and_list,
-        };
-        self.rows(settle, &[others.as_str().into()]).await
+        let Some(others) = others else { return Ok(settled) };
+        if results.iter().all(|result| result.output.is_some()) {
+            settled.successes += self.execute(|sql| &sql.settle, &[others.as_str().into()]).await?;
+        } else {
+            settled.others =
+                self.rows(|sql| &sql.settle_and_list, &[others.as_str().into()]).await?;
+            for row in &settled.others {
+                settled.successes += row.count(2)?;
+            }
+        }
+        Ok(settled)
     }
 
     /// One statement, so that a worker which is paused holds no lock. For the same reason its reply
@@ -160,18 +197,24 @@ impl Transaction<'_> {
         &mut self,
         results: &[Settlement],
         claim: &Claim<'_>,
-    ) -> sqlx::Result<(Vec<Claimed>, Vec<Row>)> {
+    ) -> sqlx::Result<(Vec<Claimed>, Settled)> {
         let Batch { plain, others } = Batch::of(results)?;
         let free = i64::try_from(claim.free).unwrap_or(i64::MAX);
         let rest = [others.as_deref().unwrap_or("[]").into(), plain.as_str().into(), free.into()];
-        let statement: Statement = match claim.tasks.is_one {
+        let statement: super::Statement = match claim.tasks.is_one {
             true => |sql| &sql.exchange_for_one,
             false => |sql| &sql.exchange_for_many,
         };
         let rows = self.rows(statement, &[&claim.arguments(64 << 10)[..], &rest].concat()).await?;
-        let (claimed, stored): (Vec<Row>, _) =
-            rows.into_iter().partition(|row| row.text(2).is_ok());
-        Ok((Claimed::read_in_line(&claimed)?, stored))
+        let (mut claimed, mut settled) = (Vec::new(), Settled::default());
+        for row in rows {
+            match (row.optional_integer(1)?, row.optional_text(2)?) {
+                (None, _) => settled.successes = row.count(0)?,
+                (_, None) => settled.others.push(row),
+                _ => claimed.push(row),
+            }
+        }
+        Ok((Claimed::read_in_line(&claimed)?, settled))
     }
 
     /// SQLite's `RETURNING` cannot give a row's old values.

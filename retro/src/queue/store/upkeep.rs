@@ -36,11 +36,15 @@ impl Line {
     }
 
     /// Takes back the jobs whose lease had lapsed at `cutoff`. Gives the task of each, and its id
-    /// if that was its last chance.
-    pub async fn reap(&mut self, cutoff: i64) -> sqlx::Result<Vec<(String, Option<JobId>)>> {
+    /// and attempt if that was its last chance.
+    pub async fn reap(&mut self, cutoff: i64) -> sqlx::Result<Vec<(String, Option<(JobId, u64)>)>> {
         let rows = self.write(|sql| &sql.reap, &[cutoff.into()]).await?;
-        let read =
-            |row: &Row| Ok((row.text(1)?.to_owned(), row.optional_text(2)?.and(Some(row.id()?))));
+        let read = |row: &Row| {
+            Ok((
+                row.text(1)?.to_owned(),
+                row.optional_text(2)?.and(Some((row.id()?, row.count(3)?))),
+            ))
+        };
         rows.iter().map(read).collect()
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::Hold;
+use crate::events::CallEvent;
 use crate::queue::events::{Decided, Notice};
 use crate::queue::record::StoredError;
 use crate::queue::store::{Claimed, Settlement, delay_millis, millis};
@@ -71,22 +73,46 @@ impl Outcome {
         Self::Dead { reason, error: Chain::new(std::iter::once(text)), event: None }
     }
 
+    fn state(&self) -> JobState {
+        match self {
+            Self::Succeeded { .. } => JobState::Succeeded,
+            Self::Retry { .. } => JobState::Retrying,
+            Self::Requeue { .. } | Self::Released => JobState::Pending,
+            Self::Rejected { .. } => JobState::Rejected,
+            Self::Dead { .. } => JobState::Dead,
+        }
+    }
+
     /// What to report once it is stored.
-    pub(crate) fn take_notice(&mut self, job: &Claimed) -> Option<Notice> {
-        let (event, dead) = match self {
-            Self::Retry { event, .. } => (event, None),
-            Self::Dead { reason, error, event } => {
-                (event, Some((*reason, error.0.first().cloned())))
+    pub(crate) fn take_notice(&mut self, hold: &Hold) -> Notice {
+        let job = &hold.job;
+        let (error, decided, dead) = match self {
+            Self::Succeeded { .. } if job.counts.is_some() => {
+                let recovery = CallEvent::Recovery { attempt: job.attempt };
+                (None, Some(Box::new((recovery, String::new()))), None)
             }
-            _ => return None,
+            Self::Succeeded { .. } | Self::Released => (None, None, None),
+            Self::Requeue { error, .. } | Self::Rejected { error } => (Some(error), None, None),
+            Self::Retry { error, event, .. } => (Some(error), event.take(), None),
+            Self::Dead { reason, error, event } => (Some(error), event.take(), Some(*reason)),
         };
-        Some(Notice { task: job.task.clone(), job: job.id, decided: event.take(), dead })
+        Notice {
+            task: job.task.clone(),
+            job: job.id,
+            attempt: job.attempt,
+            error: error.map(|chain| chain.0.clone()).unwrap_or_default(),
+            state: self.state(),
+            times: hold.times(),
+            decided,
+            dead,
+        }
     }
 
     /// `took` is the time since `job` was claimed.
     pub(crate) fn settle(self, job: &Claimed, took: Duration) -> Settlement {
-        let ending = |state| Settlement::new(job.lease(), state);
-        let failing = |state, Chain(chain)| {
+        let state = self.state();
+        let ending = || Settlement::new(job.lease(), state);
+        let failing = |Chain(chain)| {
             let mut errors = StoredError::list(job.errors.as_deref());
             errors.push(StoredError {
                 attempt: job.attempt,
@@ -94,28 +120,26 @@ impl Outcome {
                 chain,
             });
             let recent = &errors[errors.len().saturating_sub(KEPT_ERRORS)..];
-            Settlement { errors: serde_json::to_string(recent).ok(), ..ending(state) }
+            Settlement { errors: serde_json::to_string(recent).ok(), ..ending() }
         };
         match self {
-            Self::Succeeded { output } => {
-                Settlement { output: Some(output), ..ending(JobState::Succeeded) }
-            }
+            Self::Succeeded { output } => Settlement { output: Some(output), ..ending() },
             Self::Retry { wait, counts, error, .. } => Settlement {
                 delay: Some(delay_millis(wait)),
                 requeues: Some(0),
                 counts: Some(counts),
-                ..failing(JobState::Retrying, error)
+                ..failing(error)
             },
             Self::Requeue { wait, error } => Settlement {
                 delay: Some(delay_millis(wait)),
                 requeues: Some(job.requeues + 1),
-                ..failing(JobState::Pending, error)
+                ..failing(error)
             },
-            Self::Rejected { error } => failing(JobState::Rejected, error),
+            Self::Rejected { error } => failing(error),
             Self::Dead { reason, error, .. } => {
-                Settlement { reason: Some(reason.name()), ..failing(JobState::Dead, error) }
+                Settlement { reason: Some(reason.name()), ..failing(error) }
             }
-            Self::Released => Settlement { delay: Some(0), ..ending(JobState::Pending) },
+            Self::Released => Settlement { delay: Some(0), ..ending() },
         }
     }
 }

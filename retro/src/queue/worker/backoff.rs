@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::caller::rules::Matched;
 use crate::caller::steps::{Call, Counts, Terms};
+use crate::events::ErrorText;
 use crate::{Caller, exponential};
 
 pub struct Backoff {
@@ -22,7 +23,11 @@ impl Backoff {
         let terms = Terms::NONE.origin(self.module, function);
         let matched = Matched::own(0, "_", strategy);
         self.call
-            .after_plain_failure::<sqlx::Error>((matched, Some(|error| error)), error, terms)
+            .after_plain_failure::<sqlx::Error>(
+                (matched, Some(|error| ErrorText::of(error))),
+                error,
+                terms,
+            )
             .unwrap_or(self.longest)
     }
 

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 
 use super::backoff::Backoff;
 use super::leases::Beat;
+use crate::queue::events::Notice;
 use crate::queue::store::{Line, PruneCursor, Role, Store};
-use crate::queue::{DeadReason, events};
 
 /// A `wait` that is in progress polls several times in this.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(1);
@@ -67,7 +67,7 @@ impl Maintenance {
     async fn reap(&mut self, cutoff: i64) -> sqlx::Result<()> {
         for (task, dead) in self.line.reap(cutoff).await? {
             match dead {
-                Some(job) => events::dead_letter(&task, job, DeadReason::WorkerDied, None),
+                Some((job, attempt)) => Notice::worker_died(task, job, attempt).emit(),
                 None => self.store.wake_workers(),
             }
         }

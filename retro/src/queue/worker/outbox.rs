@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::exchange::Round;
 use super::leases::Holds;
 use crate::CancellationToken;
+use crate::events::HAS_READER;
 use crate::queue::DeadReason;
 use crate::queue::events::Notice;
 use crate::queue::store::{Claimed, Lease, Settlement};
@@ -40,8 +41,9 @@ impl Outbox {
 
     pub fn add(&mut self, hold: &Hold, mut outcome: Outcome) {
         hold.renew_for(None);
-        self.notices
-            .extend(outcome.take_notice(&hold.job).map(|notice| (hold.job.lease(), notice)));
+        if HAS_READER {
+            self.notices.insert(hold.job.lease(), outcome.take_notice(hold));
+        }
         self.unsent.push_back(outcome.settle(&hold.job, hold.since.elapsed()));
     }
 

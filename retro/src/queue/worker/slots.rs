@@ -2,13 +2,13 @@
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use tokio::task::{self, JoinError, JoinSet};
 
+use crate::events::HAS_READER;
 use crate::queue::task::{Delivery, Hold, Outcome};
-use crate::queue::{DeadReason, Handler};
+use crate::queue::{DeadReason, Handler, events};
 use crate::scope::in_force::outside;
 
 pub struct Slots {
@@ -31,11 +31,15 @@ impl Slots {
             let (hold, warned) = (Arc::clone(&hold), Arc::clone(&handler.warned));
             (handler.run)(Delivery { hold, max_output: self.max_output, warned })
         });
+        let attempt = attempt.map(|attempt| events::in_span(&hold.job, attempt));
         // However the attempt ends, work that it left on other threads should stop.
         let (held, stop_on_exit) = (Arc::clone(&hold), hold.abandon.clone().drop_guard());
         let task = self.tasks.spawn(async move {
             let _stop_on_exit = stop_on_exit;
             let Some(attempt) = attempt else { return Outcome::Released };
+            if HAS_READER {
+                held.mark_start();
+            }
             let ended = held.abandon.run_until_cancelled(outside(attempt)).await;
             ended.map_or(Outcome::Released, |(Ok(outcome) | Err(outcome))| outcome)
         });
@@ -73,9 +77,6 @@ fn panicked(panic: Box<dyn Any + Send>) -> Outcome {
         .map(String::as_str)
         .or_else(|| panic.downcast_ref().copied());
     let text = format!("the task panicked: {}", message.unwrap_or("(no message)"));
-    // Its destructor may panic too, and so might that panic's.
-    if let Err(second) = catch_unwind(AssertUnwindSafe(|| drop(panic))) {
-        std::mem::forget(second);
-    }
+    crate::panics::discard(panic);
     Outcome::dead(DeadReason::Panicked, text)
 }

@@ -82,6 +82,7 @@ pub struct Statements {
     pub choose: String,
     #[cfg(feature = "queue-sqlite")]
     pub take: String,
+    pub succeeded: String,
     pub bodies: String,
     pub next_due: String,
     pub clock: String,
@@ -149,11 +150,12 @@ impl Statements {
             #[cfg(feature = "queue-sqlite")]
             settle: worker::settle(dialect, "$1"),
             #[cfg(feature = "queue-sqlite")]
-            settle_and_list: format!("{} RETURNING id, token - 1", worker::settle(dialect, "$1")),
+            settle_and_list: format!("{} RETURNING id, token - 1, output IS NOT NULL", worker::settle(dialect, "$1")),
             #[cfg(feature = "queue-sqlite")]
             choose: worker::choose(dialect),
             #[cfg(feature = "queue-sqlite")]
             take: format!("UPDATE retro_jobs SET {} WHERE {is_listed}", worker::taken("$2")),
+            succeeded: format!("SELECT id, token - 1 FROM retro_jobs WHERE {is_listed} AND state || '' = 'succeeded'"),
             bodies: format!("SELECT id, token, payload, errors FROM retro_jobs WHERE {is_listed}"),
             next_due: worker::next_due(dialect),
             clock: format!("SELECT {now}"),

@@ -65,12 +65,13 @@ pub fn locked_for_many(dialect: &Dialect) -> String {
 }
 
 /// `$1` to `$5`: as above, `$6`: settlements, `$7`: plain successes, `$8`: the free slots. After
-/// the claimed jobs it lists the settlements that took effect, apart from successes, with no task.
+/// the claimed jobs it lists the settlements that took effect, with no task. Successes are only
+/// counted, in a row with no token either.
 #[cfg(feature = "queue-postgres")]
 pub fn exchange(dialect: &Dialect, locked: &str) -> String {
     let Dialect { now, is_job, .. } = dialect;
     format!(
-        "WITH settled AS ({settle} RETURNING id, fence, settlement.state), succeeded AS ({succeed}),
+        "WITH settled AS ({settle} RETURNING id, fence, settlement.state), succeeded AS ({succeed} RETURNING id),
         chosen AS (
             SELECT id AS job, due_at AS was_due_at, row_number() OVER line <= $8 OR max(lapses) OVER line = 0 AS is_taken
             FROM ({locked}) AS locked WINDOW line AS (ORDER BY due_at, token, id ROWS UNBOUNDED PRECEDING)
@@ -80,7 +81,9 @@ pub fn exchange(dialect: &Dialect, locked: &str) -> String {
         )
         SELECT * FROM claimed UNION ALL
         SELECT id, fence, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0 FROM settled
-        WHERE state <> 'succeeded'",
+        WHERE state <> 'succeeded' UNION ALL
+        SELECT (SELECT count(*) FROM succeeded) + count(*), NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0
+        FROM settled WHERE state = 'succeeded'",
         settle = settle(dialect, "$6"),
         succeed = succeed(dialect, "$7"),
         taken = taken(now),
@@ -179,6 +182,6 @@ pub fn reap(Dialect { now, skip_locked, among, indexed, .. }: &Dialect) -> Strin
             state = CASE WHEN {dies} THEN 'dead' ELSE 'pending' END,
             reason = CASE WHEN {dies} THEN 'worker_died' END,
             finished_at = CASE WHEN {dies} THEN {now} END
-        WHERE {has_lapsed} RETURNING id, task, reason"
+        WHERE {has_lapsed} RETURNING id, task, reason, attempts"
     )
 }

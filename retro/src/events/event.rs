@@ -1,0 +1,124 @@
+//! An event, as its readers see it.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::{ErrorText, Origin};
+use crate::Reason;
+
+/// What an [`Event`] tells of.
+///
+/// *Feature `observe`.*
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// An attempt has failed, and a wait begins.
+    Retry,
+    /// A call ends without success, or returns an `Ok` whose rule has run out.
+    GiveUp,
+    /// A call succeeds after a retry.
+    Recovery,
+    /// A second copy of an attempt starts.
+    Hedge,
+    /// A breaker opens, or opens again after a probe.
+    BreakerOpened,
+    /// A breaker closes.
+    BreakerClosed,
+    /// The result of a job's attempt has been stored.
+    JobEnded,
+}
+
+/// Something that has happened in a call, a breaker or a worker. See [`observe`](crate::observe).
+///
+/// *Feature `observe`.*
+#[derive(Clone, Copy, Debug)]
+pub struct Event<'a> {
+    pub(crate) kind: EventKind,
+    pub(crate) origin: Origin<'a>,
+    pub(crate) attempt: u64,
+    pub(crate) rule: Option<&'static str>,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) reason: Option<Reason>,
+    pub(crate) error: Option<ErrorText<'a>>,
+    #[cfg(feature = "__queue")]
+    pub(crate) job: Option<JobFacts>,
+    pub(crate) queued_for: Option<Duration>,
+    pub(crate) ran_for: Option<Duration>,
+}
+
+/// In plain types, since the queue imports this module.
+#[cfg(feature = "__queue")]
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct JobFacts {
+    pub id: i64,
+    pub state: &'static str,
+}
+
+impl<'a> Event<'a> {
+    pub(crate) fn new(kind: EventKind, origin: Origin<'a>) -> Self {
+        Self {
+            kind,
+            origin,
+            attempt: 0,
+            rule: None,
+            wait: None,
+            reason: None,
+            error: None,
+            #[cfg(feature = "__queue")]
+            job: None,
+            queued_for: None,
+            ran_for: None,
+        }
+    }
+
+    /// What has happened.
+    pub fn kind(&self) -> EventKind {
+        self.kind
+    }
+
+    /// The name of the function, or else of the `Caller`, the breaker or the task.
+    pub fn name(&self) -> &'a str {
+        self.origin.name
+    }
+
+    /// The function's module. It is `retro` for a `Caller` or a breaker, and `retro::queue` for a job.
+    pub fn module(&self) -> &'static str {
+        self.origin.module
+    }
+
+    /// The number of the attempt, from 1. It is 0 if none was made, and for a breaker.
+    pub fn attempt(&self) -> u64 {
+        self.attempt
+    }
+
+    /// The matcher of the rule that decided, as written, or the builder's method.
+    pub fn rule(&self) -> Option<&'static str> {
+        self.rule
+    }
+
+    /// The wait before the next attempt.
+    pub fn wait(&self) -> Option<Duration> {
+        self.wait
+    }
+
+    /// Why the call gave up.
+    pub fn reason(&self) -> Option<Reason> {
+        self.reason
+    }
+
+    /// The error's text, to which `{:#}` adds its causes. An `Ok` rule has none, nor has an error
+    /// that is not `Display`.
+    pub fn error(&self) -> Option<&dyn Display> {
+        self.error.as_ref().map(|error| error as &dyn Display)
+    }
+
+    /// How long a job had been due when its attempt started.
+    pub fn queued_for(&self) -> Option<Duration> {
+        self.queued_for
+    }
+
+    /// How long a job's attempt ran.
+    pub fn ran_for(&self) -> Option<Duration> {
+        self.ran_for
+    }
+}

@@ -1,0 +1,72 @@
+//! One stream of events, from calls, breakers and workers, and its three readers.
+
+// With no reader, events are made and dropped, and the optimiser removes them.
+#![cfg_attr(not(feature = "observe"), allow(dead_code))]
+
+mod event;
+#[cfg(feature = "metrics")]
+pub(crate) mod metrics;
+#[cfg(feature = "observe")]
+mod observers;
+#[doc(hidden)]
+mod text;
+#[cfg(feature = "tracing")]
+mod tracing;
+
+use std::time::Duration;
+
+#[cfg(feature = "__queue")]
+pub(crate) use event::JobFacts;
+pub use event::{Event, EventKind};
+#[cfg(feature = "observe")]
+pub use observers::observe;
+pub use text::ErrorText;
+
+use crate::Reason;
+
+pub(crate) const HAS_READER: bool = cfg!(feature = "__events");
+
+/// What has happened in a call.
+#[derive(Clone, Copy)]
+pub(crate) enum CallEvent {
+    Retry { rule: &'static str, attempt: u64, wait: Duration },
+    GiveUp { rule: Option<&'static str>, attempt: u64, reason: Reason },
+    Recovery { attempt: u64 },
+    Hedge { attempt: u64 },
+}
+
+/// Where it happened.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin<'a> {
+    pub module: &'static str,
+    pub name: &'a str,
+}
+
+impl CallEvent {
+    pub fn at<'a>(self, origin: Origin<'a>, error: Option<ErrorText<'a>>) -> Event<'a> {
+        let new = |kind, attempt| Event { attempt, error, ..Event::new(kind, origin) };
+        match self {
+            Self::Retry { rule, attempt, wait } => {
+                Event { rule: Some(rule), wait: Some(wait), ..new(EventKind::Retry, attempt) }
+            }
+            Self::GiveUp { rule, attempt, reason } => {
+                Event { rule, reason: Some(reason), ..new(EventKind::GiveUp, attempt) }
+            }
+            Self::Recovery { attempt } => new(EventKind::Recovery, attempt),
+            Self::Hedge { attempt } => new(EventKind::Hedge, attempt),
+        }
+    }
+}
+
+impl Event<'_> {
+    /// No lock of retro's may be held, as a reader can call retro.
+    #[inline]
+    pub(crate) fn emit(&self) {
+        #[cfg(feature = "tracing")]
+        tracing::record(self);
+        #[cfg(feature = "metrics")]
+        metrics::record(self);
+        #[cfg(feature = "observe")]
+        observers::notify(self);
+    }
+}
