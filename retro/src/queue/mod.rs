@@ -37,6 +37,7 @@ mod enqueue;
 mod error;
 mod events;
 mod faithful;
+mod gauges;
 mod handle;
 mod job;
 mod record;
@@ -48,6 +49,7 @@ pub(crate) mod task;
 mod worker;
 
 pub use error::Error;
+pub use gauges::TaskGauges;
 pub use handle::JobHandle;
 pub use job::{Job, JobId};
 pub use record::{JobRecord, RecordedError};

@@ -1,5 +1,7 @@
 //! Reading jobs, and cancelling one.
 
+use std::time::Duration;
+
 use super::{Row, Store};
 use crate::queue::record::{RecordedError, StoredError};
 use crate::queue::{DeadReason, JobId, JobRecord, JobState};
@@ -25,6 +27,20 @@ impl Store {
             Ok((row.text(0)?.to_owned(), JobState::from_name(row.text(1)?)?, row.count(2)?))
         };
         self.rows(|sql| &sql.stats, &[]).await?.iter().map(read).collect()
+    }
+
+    /// For each task with a waiting job: how many are due, and for how long the oldest has been.
+    pub async fn due_by_task(&self) -> sqlx::Result<Vec<(String, u64, Option<Duration>)>> {
+        let read = |row: &Row| {
+            let age = row.optional_integer(2)?.and_then(|age| age.try_into().ok());
+            Ok((row.text(0)?.to_owned(), row.count(1)?, age.map(Duration::from_millis)))
+        };
+        self.rows(|sql| &sql.due_by_task, &[]).await?.iter().map(read).collect()
+    }
+
+    pub async fn dead_by_task(&self) -> sqlx::Result<Vec<(String, u64)>> {
+        let read = |row: &Row| Ok((row.text(0)?.to_owned(), row.count(1)?));
+        self.rows(|sql| &sql.dead_by_task, &[]).await?.iter().map(read).collect()
     }
 }
 

@@ -6,6 +6,8 @@
 mod backoff;
 mod coordinator;
 mod exchange;
+#[cfg(feature = "metrics")]
+mod gauges;
 mod leases;
 mod maintenance;
 mod outbox;
@@ -147,6 +149,11 @@ impl Worker {
         let mut services = JoinSet::new();
         services.spawn(outside(store.clone().relay_notifications()));
         services.spawn(outside(Maintenance::new(store, self.retention).run(leases.beats.clone())));
+        #[cfg(feature = "metrics")]
+        {
+            let known = self.handlers.iter().map(|handler| handler.task.to_owned()).collect();
+            services.spawn(gauges::publish(self.queue.clone(), known));
+        }
 
         let overtime = async {
             shutdown.cancelled().await;

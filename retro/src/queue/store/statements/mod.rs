@@ -12,6 +12,9 @@ use std::time::Duration;
 pub const LAPSES_TO_ISOLATE: u64 = 3;
 pub const LAPSES_TO_DIE: u64 = 5;
 
+/// Any alert has fired long before this many jobs are due, and their age still tells the rest.
+const MOST_COUNTED: u64 = 100_000;
+
 // These repeat the conditions of the partial indexes to the letter, as SQLite requires.
 const WAITING: &str = "state IN ('pending', 'retrying')";
 const PRUNABLE: &str = "state IN ('succeeded', 'rejected', 'cancelled')";
@@ -62,6 +65,8 @@ pub struct Statements {
     pub inspect: String,
     pub cancel: String,
     pub stats: String,
+    pub due_by_task: String,
+    pub dead_by_task: String,
     pub count_dead: String,
     pub list_dead: String,
     pub dead_before: String,
@@ -121,6 +126,8 @@ impl Statements {
                 WHERE id = $1 AND finished_at IS NULL"
             ),
             stats: format!("SELECT task, {state}, count(*) FROM retro_jobs GROUP BY 1, 2"),
+            due_by_task: due_by_task(dialect),
+            dead_by_task: "SELECT task, count(*) FROM retro_jobs WHERE state = 'dead' GROUP BY task".into(),
             count_dead: format!("SELECT count(*) FROM retro_jobs WHERE {dead_of_task}"),
             list_dead: format!("{record} WHERE {dead_of_task} AND id > $2 ORDER BY id LIMIT $3"),
             dead_before: format!(
@@ -174,6 +181,32 @@ impl Statements {
             ),
         }
     }
+}
+
+/// It leaps through the index from one task to the next, and so never reads a whole backlog.
+fn due_by_task(Dialect { now, indexed, .. }: &Dialect) -> String {
+    let waiting = format!("FROM {} WHERE {WAITING}", indexed("retro_jobs_waiting"));
+    let first_due = |isolated| {
+        format!(
+            "SELECT (SELECT due_at {waiting} AND task = name AND isolated = {isolated}
+                ORDER BY due_at LIMIT 1) AS due_at"
+        )
+    };
+    format!(
+        "WITH RECURSIVE tasks (name) AS (
+            SELECT (SELECT task {waiting} ORDER BY task LIMIT 1) UNION ALL
+            SELECT (SELECT task {waiting} AND task > name ORDER BY task LIMIT 1) FROM tasks
+            WHERE name IS NOT NULL
+        )
+        SELECT name,
+            (SELECT count(*) FROM (
+                SELECT 1 {waiting} AND task = name AND isolated IN (0, 1) AND due_at <= {now}
+                LIMIT {MOST_COUNTED}) AS due),
+            {now} - (SELECT min(due_at) FROM ({} UNION ALL {}) AS firsts)
+        FROM tasks WHERE name IS NOT NULL",
+        first_due(0),
+        first_due(1),
+    )
 }
 
 /// `$1`: the jobs.
