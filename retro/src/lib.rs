@@ -59,7 +59,8 @@ mod time;
 
 pub use attempt::Attempt;
 pub use backoff::{
-    BackoffStrategy, constant, custom, exponential, fibonacci, linear, random, standard,
+    BackoffStrategy, ParseBackoffError, constant, custom, exponential, fibonacci, linear, random,
+    standard,
 };
 pub use breaker::{Breaker, BreakerState, Breakers};
 pub use budget::Budget;

@@ -5,6 +5,7 @@ mod generator;
 mod jitter;
 mod number;
 mod sequence;
+mod text;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use generator::Growth;
 use jitter::Jitter;
 pub use number::{Count, Factor};
 pub(crate) use sequence::Sequence;
+pub use text::ParseBackoffError;
 
 use crate::Reason;
 
@@ -23,7 +25,8 @@ pub(crate) const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(5 * 60);
 /// The waits of one rule: a generator such as [`exponential`], and any modifiers.
 ///
 /// Modifiers have the same effect in any order. Giving one again replaces it, and the three kinds
-/// of jitter replace each other. All arithmetic saturates.
+/// of jitter replace each other. All arithmetic saturates. It also parses from the attribute's
+/// syntax, and displays as that.
 ///
 /// # Examples
 ///
