@@ -33,14 +33,19 @@ pub(super) fn duration(text: &str) -> Result<Duration, Mistake<'_>> {
         let (unit, after) = split_while(after.trim_start(), |c| c.is_alphabetic() || c == '_');
         let digits = number.replace('_', "");
         let (whole, fraction) = digits.split_once('.').unwrap_or((&digits, "0"));
-        let is_number =
-            starts_with_digit(number) && starts_with_digit(fraction) && !fraction.contains('.');
+        let is_number = starts_with_digit(number)
+            && starts_with_digit(fraction)
+            && !fraction.contains('.')
+            && !number.contains("._");
         if is_number && rest == text && unit.is_empty() && after.is_empty() {
             return Err(mistake(&format!("needs a unit; write `{number}ms` or `{number}s`")));
         } else if !is_number || unit.is_empty() {
             return Err(mistake(
                 "is not a duration; write digits and a unit, as in `1.5s` or `1h30m`",
             ));
+        }
+        if rest != text && number.contains('.') {
+            return Err(mistake("has a point after its first unit; write `1m30s` or `1.5m`"));
         }
         let unit_nanos = unit_nanos(unit)?;
         if unit_nanos >= previous_unit {
@@ -103,7 +108,7 @@ pub(super) fn count(text: &str) -> Result<u64, Mistake<'_>> {
 
 pub(super) fn factor(text: &str) -> Result<Growth, Mistake<'_>> {
     let digits = text.trim_end_matches("f32").trim_end_matches("f64").replace('_', "");
-    let is_fractional = starts_with_digit(text) && digits.contains(['.', 'e', 'E']);
+    let is_fractional = starts_with_digit(text) && text.contains(['.', 'e', 'E', 'f']);
     let fractional =
         || digits.parse().ok().filter(|it| is_fractional && (1.0..=f64::MAX).contains(it));
     let factor = match integer(text) {

@@ -54,20 +54,21 @@ struct Literal(Duration);
 
 impl Display for Literal {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.0.is_zero() {
-            return f.write_str("0s");
+        // Under a minute, a `Duration` shows itself exactly, as `1.5s` or `10µs`.
+        match self.0 {
+            Duration::ZERO => return f.write_str("0s"),
+            time if time.as_secs() < 60 => {
+                return f.write_str(&format!("{time:?}").replace('µ', "u"));
+            }
+            _ => {}
         }
         let mut left = self.0.as_nanos();
-        for (unit, nanos, _) in UNITS.into_iter().take_while(|unit| unit.0 != "s") {
+        for (unit, nanos, _) in UNITS {
             if left >= nanos {
                 write!(f, "{}{unit}", left / nanos)?;
                 left %= nanos;
             }
         }
-        match left {
-            0 => Ok(()),
-            // Under a minute, a `Duration` shows itself exactly, as `1.5s` or `10µs`.
-            _ => f.write_str(&format!("{:?}", Duration::from_nanos(left as u64)).replace('µ', "u")),
-        }
+        Ok(())
     }
 }
