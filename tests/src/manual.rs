@@ -1,7 +1,8 @@
 //! Makes each Rust example in the README and the manual a doctest.
 
 macro_rules! pages {
-    ($($name:ident: $path:literal,)*) => {$(
+    ($($(#[$condition:meta])? $name:ident: $path:literal,)*) => {$(
+        $(#[$condition])?
         #[doc = include_str!(concat!("../../", $path))]
         mod $name {}
     )*};
@@ -12,6 +13,8 @@ pages! {
     clients: "docs/clients.md",
     coming_from: "docs/coming-from.md",
     matching: "docs/matching.md",
+    #[cfg(feature = "events")]
+    observing: "docs/observing.md",
     outages: "docs/outages.md",
     rules: "docs/rules.md",
     sharing: "docs/sharing.md",
