@@ -117,3 +117,13 @@ fn a_callers_budget_serves_calls_own_loops_and_the_attribute() {
     let written = retro::caller!(error = DbError, on = _ => constant(1s), budget = &BUDGET);
     assert_eq!(written.call(|| Err::<(), _>(BadConn)).unwrap_err().attempts(), 4);
 }
+
+#[test]
+fn the_balance_shows_the_tokens_left() {
+    let budget = std::sync::Arc::new(Budget::new(2, 0.25));
+    let caller = retro::Caller::new().on_any(retro::constant(std::time::Duration::ZERO));
+    let mut retries = caller.budget(std::sync::Arc::clone(&budget)).start();
+    retries.next(&()).unwrap();
+    retries.succeed();
+    assert_eq!(budget.balance(), 1.25);
+}

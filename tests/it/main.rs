@@ -5,6 +5,7 @@
 
 mod any;
 mod backoff;
+mod backoff_text;
 mod breaker;
 mod breaker_model;
 mod budget;

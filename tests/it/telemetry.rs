@@ -86,3 +86,46 @@ fn a_caller_reports_too() {
     );
     assert!(log[1].ends_with("attempt=0 reason=Cancelled"), "{log:?}");
 }
+
+#[test]
+fn causes_are_a_field_of_their_own() {
+    #[retro(on = _ => stop)]
+    fn run() -> anyhow::Result<()> {
+        Err(anyhow::anyhow!("no disk").context("no file").context("no config"))
+    }
+    let log = log_of(run);
+    assert!(log[0].ends_with(r#"error="no config" causes="no file: no disk""#), "{log:?}");
+}
+
+#[test]
+fn a_breaker_opens_at_warn_and_closes_at_info() {
+    let breaker = retro::Breaker::new(1, 1, secs(1)).named("pricing");
+    assert_eq!(
+        log_of(|| (breaker.force_open(), breaker.reset())),
+        [
+            r#"WARN retro: breaker opened breaker="pricing""#,
+            r#"INFO retro: breaker closed breaker="pricing""#
+        ]
+    );
+}
+
+#[test]
+fn a_jobs_attempt_runs_in_a_span() {
+    #[retro::task(on = _ => stop)]
+    async fn greet() -> Result<(), DbError> {
+        tracing::info!("hello");
+        Ok(())
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let log = log_of(|| {
+        runtime.block_on(async {
+            let queue = retro::queue::Queue::open("sqlite::memory:").await.unwrap();
+            let _running = retro_tests::store::start(
+                retro::queue::Worker::new(&queue).register(greet::handler()),
+            );
+            queue.enqueue(greet::job()).await.unwrap().wait().await.unwrap();
+        })
+    });
+    let expected = r#"INFO retro.job{task="greet" job=1 attempt=1}: it::telemetry: hello"#;
+    assert!(log.iter().any(|line| line == expected), "{log:?}");
+}

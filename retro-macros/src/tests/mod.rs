@@ -1,5 +1,7 @@
 //! What cannot be tested from outside a proc-macro crate: arbitrary tokens, and generated text.
 
+mod same_syntax;
+
 use std::time::Duration;
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};

@@ -8,6 +8,7 @@ mod enqueue;
 mod events;
 mod fetching_ahead;
 mod fleet;
+mod gauges;
 mod growth;
 mod opening;
 mod outcomes;

@@ -1,0 +1,4 @@
+//! Observers and metrics. They see the whole process, so each test keeps to names of its own.
+
+mod observers;
+mod scraped;
