@@ -25,7 +25,7 @@
 //!
 //! | Feature | Gives |
 //! |---|---|
-//! | `tokio` (default) | Async functions, and `CancellationToken` |
+//! | `tokio` (default) | tokio's timer inside a tokio runtime, and `CancellationToken`. Async code needs no feature |
 //! | `tracing`, `metrics`, `observe` | Events as logs, as metrics, and for a closure of yours |
 //! | `serde` | [`BackoffStrategy`] as a string in a configuration file |
 //! | `test-util` | `retro::test`, a virtual clock for tests |
@@ -52,6 +52,7 @@ mod events;
 mod expansion;
 #[cfg(any(feature = "observe", feature = "__queue"))]
 mod panics;
+mod platform;
 #[cfg(feature = "__queue")]
 pub mod queue;
 mod scope;

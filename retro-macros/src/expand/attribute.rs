@@ -110,15 +110,8 @@ fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mu
             );
         }
     }
-    if !cfg!(feature = "tokio") {
-        if site.is_async {
-            errors.add(
-                &function.signature.ident,
-                "retrying async code needs retro's `tokio` feature",
-            );
-        } else if let Some(cancel) = policy.option("cancel") {
-            errors.add(cancel, "`cancel` needs retro's `tokio` feature, though not a runtime");
-        }
+    if let Some(cancel) = policy.option("cancel").filter(|_| !cfg!(feature = "tokio")) {
+        errors.add(cancel, "`cancel` needs retro's `tokio` feature, though not a runtime");
     }
 }
 

@@ -3,10 +3,11 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::Caller;
+#[cfg(feature = "tokio")]
+use super::output::AnyOutput;
 use super::output::Serves;
 use super::steps::{Attempted, Call, Entries, Last, Options, Terms};
-#[cfg(feature = "tokio")]
-use super::{output::AnyOutput, timeout::SharedTimeout};
+use super::timeout::SharedTimeout;
 #[cfg(feature = "tokio")]
 use crate::CancellationToken;
 use crate::Error;
@@ -29,12 +30,9 @@ impl<E, O: ?Sized> Caller<E, O> {
 
     /// Like [`call`](Self::call), for async attempts. Dropping the future ends the call.
     ///
-    /// *Feature `tokio`.*
-    ///
     /// # Errors
     ///
     /// The reason for giving up, with the last error.
-    #[cfg(feature = "tokio")]
     #[inline]
     pub fn call_async<T, F>(
         &self,
@@ -178,7 +176,6 @@ fn block_in_steps<T, E, O: Serves<T> + ?Sized>(
 }
 
 /// A quiet first attempt stands alone here too. An `interrupt` of `()` takes no room in the future.
-#[cfg(feature = "tokio")]
 #[expect(clippy::manual_async_fn, reason = "an async fn would copy its parameters once more")]
 #[inline(always)]
 fn run_async<'a, T, E, O: Serves<T> + ?Sized, F>(
@@ -215,7 +212,6 @@ where
     }
 }
 
-#[cfg(feature = "tokio")]
 async fn await_in_steps<T, E, O: Serves<T> + ?Sized, F>(
     caller: &Caller<E, O>,
     interrupt: Interrupt<'_>,

@@ -8,7 +8,6 @@ mod hook;
 pub(crate) mod output;
 #[doc(hidden)]
 pub(crate) mod policy;
-#[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub(crate) mod race;
 mod retries;
@@ -16,7 +15,6 @@ mod retries;
 pub(crate) mod rules;
 #[doc(hidden)]
 pub(crate) mod steps;
-#[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub(crate) mod timeout;
 

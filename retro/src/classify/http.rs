@@ -2,10 +2,12 @@
 //!
 //! *Feature `http`.*
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
 use ::http::header::RETRY_AFTER;
 use ::http::{HeaderMap, StatusCode};
+
+use crate::platform::SystemTime;
 
 /// Whether the status is 408, 429, 500, 502, 503 or 504.
 #[must_use]
@@ -35,6 +37,6 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
         return Some(Duration::try_from_secs_f64(value.parse().ok()?).unwrap_or(Duration::MAX));
     }
-    let date = httpdate::parse_http_date(value).ok()?;
-    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    let date = httpdate::parse_http_date(value).ok()?.duration_since(UNIX_EPOCH).ok()?;
+    Some(date.saturating_sub(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?))
 }

@@ -23,11 +23,9 @@ pub use fallible::*;
 pub use hooks::*;
 pub use values::*;
 
-#[cfg(feature = "tokio")]
 pub use crate::caller::race::{Race, Turn};
 pub use crate::caller::rules::{Matched, Question};
 pub use crate::caller::steps::{Attempted, Counts, Entries, Terms};
-#[cfg(feature = "tokio")]
 pub use crate::caller::timeout::SharedTimeout;
 #[cfg(feature = "__queue")]
 pub use crate::chain::Text;
@@ -37,5 +35,6 @@ pub use crate::chain::{
 };
 pub use crate::time::blocking::*;
 #[cfg(feature = "tokio")]
-pub use crate::time::timer::{sleep, sleep_unless_cancelled, timeout};
+pub use crate::time::timer::sleep_unless_cancelled;
+pub use crate::time::timer::{sleep, timeout};
 pub use crate::time::{Stopwatch, Timeline};

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use crate::platform;
+
 #[cold]
 pub fn block(wait: Duration) {
     #[cfg(feature = "test-util")]
     if crate::test::absorb(wait) {
         return;
     }
-    std::thread::sleep(wait);
+    platform::sleep(wait);
 }
 
 /// Ends early when `token` is cancelled. It needs no runtime.
@@ -35,6 +37,6 @@ pub fn block_unless_cancelled(wait: Duration, token: &crate::CancellationToken) 
     let waker = Waker::from(Arc::new(Signal(signal)));
     let mut cancelled = std::pin::pin!(token.cancelled());
     if cancelled.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
-        let _ = woken.recv_timeout(wait);
+        platform::sleep_unless_signalled(wait, &woken);
     }
 }

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use super::blocking;
-#[cfg(feature = "tokio")]
-use super::timer;
+use super::{blocking, timer};
 
 #[cfg(feature = "tokio")]
 pub(crate) type Token = crate::CancellationToken;
@@ -49,11 +47,11 @@ impl Interrupt<'_> {
         }
     }
 
-    #[cfg(feature = "tokio")]
     pub fn sleep(self, wait: Duration) -> timer::Sleep {
         match self.0 {
+            #[cfg(feature = "tokio")]
             Some(token) => timer::sleep_unless_cancelled(wait, token),
-            None => timer::sleep(wait),
+            _ => timer::sleep(wait),
         }
     }
 }

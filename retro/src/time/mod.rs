@@ -7,7 +7,6 @@ mod interrupt;
 mod stopwatch;
 #[cfg(feature = "test-util")]
 pub mod test;
-#[cfg(feature = "tokio")]
 #[doc(hidden)]
 pub(crate) mod timer;
 

@@ -1,6 +1,8 @@
 //! The time that a call has used, on the clock that its waits follow.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use crate::platform::{AsyncInstant, Instant, is_in_tokio};
 
 /// A call's clock: a [`Stopwatch`], or `()` where no option can ever ask for the time.
 pub trait Clock {
@@ -35,11 +37,7 @@ pub enum Timeline {
 impl Timeline {
     /// For what blocking and async calls share.
     pub(crate) fn of_this_thread() -> Self {
-        #[cfg(feature = "tokio")]
-        if tokio::runtime::Handle::try_current().is_ok() {
-            return Self::Async;
-        }
-        Self::Blocking
+        if is_in_tokio() { Self::Async } else { Self::Blocking }
     }
 }
 
@@ -54,8 +52,7 @@ pub struct Stopwatch {
 enum Start {
     Idle(Timeline),
     System(Instant),
-    #[cfg(feature = "tokio")]
-    Tokio(tokio::time::Instant),
+    Async(AsyncInstant),
 }
 
 impl Stopwatch {
@@ -73,9 +70,8 @@ impl Stopwatch {
     pub fn start(timeline: Timeline) -> Self {
         Self {
             start: match timeline {
-                #[cfg(feature = "tokio")]
-                Timeline::Async => Start::Tokio(tokio::time::Instant::now()),
-                _ => Start::System(Instant::now()),
+                Timeline::Async => Start::Async(AsyncInstant::now()),
+                Timeline::Blocking => Start::System(Instant::now()),
             },
             #[cfg(feature = "test-util")]
             virtual_start: crate::test::now(),
@@ -87,8 +83,7 @@ impl Stopwatch {
         match self.start {
             Start::Idle(_) => Duration::ZERO,
             Start::System(start) => self.virtual_elapsed().unwrap_or_else(|| start.elapsed()),
-            #[cfg(feature = "tokio")]
-            Start::Tokio(start) => {
+            Start::Async(start) => {
                 start.elapsed().saturating_add(self.virtual_elapsed().unwrap_or_default())
             }
         }

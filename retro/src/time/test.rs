@@ -30,8 +30,8 @@ struct Timeline {
 /// Takes over retro's time on this thread until it is dropped.
 ///
 /// Blocking waits return at once and advance the clock, which `max_duration` follows. Jitter is
-/// seeded, so it is the same in every run. Async waits are listed too, but still use tokio's
-/// timer: pause that with `#[tokio::test(start_paused = true)]`.
+/// seeded, so it is the same in every run. Async waits are listed too, but still use a real
+/// timer: pause tokio's with `#[tokio::test(start_paused = true)]`.
 ///
 /// # Examples
 ///
@@ -98,7 +98,6 @@ pub(crate) fn draw(most: u128) -> Option<u128> {
     with_timeline(|timeline| timeline.rng.random_range(0..=most))
 }
 
-#[cfg(feature = "tokio")]
 pub(crate) fn record(wait: Duration) {
     with_timeline(|timeline| timeline.waits.push(wait));
 }

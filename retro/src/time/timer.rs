@@ -1,4 +1,4 @@
-//! Waits on tokio's timer.
+//! Async waits, on tokio's timer inside a tokio runtime and on futures-timer's elsewhere.
 
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
@@ -6,13 +6,42 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crate::{CancellationToken, TimedOut};
+use crate::TimedOut;
+use crate::platform::{AsyncInstant, runtime_timer};
+
+type Timer = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 /// tokio panics on some instants near the end of time. Thirty years is its own idea of never.
 const LONGEST_TIMER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
 pub(crate) fn clamp(wait: Duration) -> Duration {
     wait.min(LONGEST_TIMER)
+}
+
+fn after(wait: Duration) -> AsyncInstant {
+    AsyncInstant::now() + clamp(wait)
+}
+
+fn boxed_timer(at: AsyncInstant) -> Timer {
+    match runtime_timer(at) {
+        Some(timer) => Box::pin(timer),
+        None => Box::pin(portable_timer(at)),
+    }
+}
+
+/// It starts when it is first polled.
+async fn lazy_timer(at: AsyncInstant) {
+    let Some(timer) = runtime_timer(at) else { return portable_timer(at).await };
+    timer.await;
+}
+
+/// JavaScript's timers round down, may fire early, and overflow after 24 days, so it checks the clock.
+async fn portable_timer(at: AsyncInstant) {
+    const LONGEST_STEP: Duration = Duration::from_secs(24 * 60 * 60);
+    while let Some(left) = at.checked_duration_since(AsyncInstant::now()).filter(|it| !it.is_zero())
+    {
+        futures_timer::Delay::new(left.min(LONGEST_STEP)).await;
+    }
 }
 
 /// A wait between attempts.
@@ -25,7 +54,7 @@ pub struct Sleep(ManuallyDrop<State>);
 enum State {
     /// tokio rounds a zero sleep up to its next millisecond, so a zero wait only yields.
     Yield,
-    Timer(Pin<Box<dyn Future<Output = ()> + Send + Sync>>),
+    Timer(Timer),
     Over,
 }
 
@@ -35,26 +64,24 @@ pub fn sleep(wait: Duration) -> Sleep {
 }
 
 /// Ends early when `token` is cancelled.
+#[cfg(feature = "tokio")]
 #[cold]
-pub fn sleep_unless_cancelled(wait: Duration, token: &CancellationToken) -> Sleep {
+pub fn sleep_unless_cancelled(wait: Duration, token: &crate::CancellationToken) -> Sleep {
     Sleep::new(wait, |timer| {
         let token = token.clone();
-        async move {
+        Box::pin(async move {
             token.run_until_cancelled(timer).await;
-        }
+        })
     })
 }
 
 impl Sleep {
-    fn new<F>(wait: Duration, wrap: impl FnOnce(tokio::time::Sleep) -> F) -> Self
-    where
-        F: Future<Output = ()> + Send + Sync + 'static,
-    {
+    fn new(wait: Duration, wrap: impl FnOnce(Timer) -> Timer) -> Self {
         #[cfg(feature = "test-util")]
         crate::test::record(wait);
         Self(ManuallyDrop::new(match wait {
             Duration::ZERO => State::Yield,
-            _ => State::Timer(Box::pin(wrap(tokio::time::sleep(clamp(wait))))),
+            _ => State::Timer(wrap(boxed_timer(after(wait)))),
         }))
     }
 }
@@ -91,8 +118,8 @@ pub async fn timeout<F: Future>(
     mut attempt: Pin<&mut F>,
 ) -> Result<F::Output, TimedOut> {
     let Some(limit) = limit else { return Ok(attempt.await) };
-    let at = tokio::time::Instant::now() + clamp(limit);
-    let mut timer = pin!(async move { tokio::time::sleep_until(at).await });
+    let at = after(limit);
+    let mut timer = pin!(lazy_timer(at));
     poll_fn(|context| match attempt.as_mut().poll(context) {
         Poll::Ready(output) => Poll::Ready(Ok(output)),
         Poll::Pending => poll_timer(at, timer.as_mut(), context).map(|()| Err(TimedOut)),
@@ -101,27 +128,27 @@ pub async fn timeout<F: Future>(
 }
 
 fn poll_timer(
-    at: tokio::time::Instant,
-    timer: Pin<&mut impl Future<Output = ()>>,
+    at: AsyncInstant,
+    timer: Pin<&mut (impl Future<Output = ()> + ?Sized)>,
     context: &mut Context<'_>,
 ) -> Poll<()> {
     // Work that uses up tokio's cooperative budget on every poll would starve the timer.
-    if tokio::time::Instant::now() >= at { Poll::Ready(()) } else { timer.poll(context) }
+    if AsyncInstant::now() >= at { Poll::Ready(()) } else { timer.poll(context) }
 }
 
 /// A time limit that starts a timer only once the work under it has to wait.
 pub(crate) struct Alarm {
-    at: tokio::time::Instant,
-    timer: Option<Pin<Box<tokio::time::Sleep>>>,
+    at: AsyncInstant,
+    timer: Option<Timer>,
 }
 
 impl Alarm {
     pub fn after(limit: Duration) -> Self {
-        Self { at: tokio::time::Instant::now() + clamp(limit), timer: None }
+        Self { at: after(limit), timer: None }
     }
 
     pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let timer = self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(self.at)));
+        let timer = self.timer.get_or_insert_with(|| boxed_timer(self.at));
         poll_timer(self.at, timer.as_mut(), context)
     }
 }

@@ -6,7 +6,6 @@
 //! What a success passes through is inlined, so that an option which is absent folds away. All
 //! else is cold, and not generic.
 
-#[cfg(feature = "tokio")]
 mod cutoff;
 mod flow;
 mod ledger;
@@ -16,7 +15,6 @@ mod terms;
 use std::convert::Infallible;
 use std::time::Duration;
 
-#[cfg(feature = "tokio")]
 pub use cutoff::Cutoff;
 pub use flow::{Attempted, Last};
 pub use ledger::{Counts, Entries, Ledger};
