@@ -30,6 +30,7 @@
 //! | `serde` | [`BackoffStrategy`] as a string in a configuration file |
 //! | `test-util` | `retro::test`, a virtual clock for tests |
 //! | `sqlx`, `reqwest`, `http` | Modules of those names, which know the errors worth retrying |
+//! | `tower`, `reqwest-middleware` | `retro::tower::RetryLayer`, and `retro::reqwest::RetryMiddleware` |
 //! | `queue-sqlite`, `queue-postgres` | `retro::queue` and `#[retro::task]`: durable jobs |
 //! | `cli` | The `retro` command, which inspects a queue |
 
@@ -38,6 +39,8 @@
 // Lets the crate use its own attribute.
 extern crate self as retro;
 
+#[cfg(any(feature = "tower", feature = "reqwest-middleware"))]
+mod adapters;
 mod attempt;
 mod backoff;
 mod breaker;
@@ -58,6 +61,8 @@ pub mod queue;
 mod scope;
 mod time;
 
+#[cfg(feature = "tower")]
+pub use adapters::tower;
 pub use attempt::Attempt;
 pub use backoff::{
     BackoffStrategy, ParseBackoffError, constant, custom, exponential, fibonacci, linear, random,

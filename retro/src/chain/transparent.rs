@@ -70,6 +70,16 @@ impl Registration {
 inventory::collect!(Registration);
 
 pub(super) fn open(link: Link<'_>) -> Option<Field<'_>> {
+    #[cfg(feature = "reqwest-middleware")]
+    match downcast(link) {
+        Some(reqwest_middleware::Error::Reqwest(error)) => {
+            return Some(Field { error, value: error });
+        }
+        Some(reqwest_middleware::Error::Middleware(held)) => {
+            return Some(Field { error: held.as_ref(), value: held });
+        }
+        None => {}
+    }
     (registration(link)?.open)(link)
 }
 

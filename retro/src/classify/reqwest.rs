@@ -18,6 +18,8 @@ use std::io;
 use ::reqwest::Error;
 use h2::Reason;
 
+#[cfg(feature = "reqwest-middleware")]
+pub use crate::adapters::middleware::RetryMiddleware;
 use crate::chain::{Walk, downcast};
 
 /// Whether the error may pass, and the request was certainly not applied.

@@ -82,6 +82,13 @@ impl<'a, E, O: ?Sized> Options<'a, E, O> {
         self.has_only(|policy| policy.is_quiet)
     }
 
+    /// Whether a stored option may refuse an attempt, or drop one.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn guards_attempts(&self) -> bool {
+        self.terms.shared.is_some_and(|shared| shared.drops_attempts || shared.breaker.is_some())
+    }
+
     /// The breaker and its ticket, if it is closed and all else is quiet.
     #[inline(always)]
     pub(crate) fn lone_breaker<T>(&self) -> Option<(&'a Breaker, Ticket)>

@@ -1,0 +1,123 @@
+//! A call through the layer. Its first attempt runs in place where it can, and only the rest is boxed.
+
+use std::future::poll_fn;
+use std::ops::ControlFlow::{Break, Continue};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use tower_service::Service;
+
+use super::{CopyRequest, Retry};
+use crate::adapters::resend::{Progress, begin, granted, options, resend};
+use crate::caller::output::Serves;
+use crate::caller::steps::Attempted;
+use crate::expansion::last_result;
+use crate::time::timer;
+
+type Rest<T, E> = Pin<Box<dyn Future<Output = Result<T, E>> + Send>>;
+
+pin_project_lite::pin_project! {
+    /// The response of a [`Retry`].
+    #[must_use]
+    pub struct ResponseFuture<R, S: Service<R>, T: ?Sized, C> {
+        #[pin]
+        first: Option<S::Future>,
+        kept: Option<Kept<R, Retry<S, S::Error, T, C>>>,
+        rest: Option<Rest<S::Response, S::Error>>,
+    }
+}
+
+/// What a retry of the first attempt would need.
+struct Kept<R, S> {
+    retry: S,
+    call: Progress,
+    spare: Option<R>,
+}
+
+impl<R, S, T, C> ResponseFuture<R, S, T, C>
+where
+    R: Send + 'static,
+    S: Service<R, Error: Send + 'static, Response: Send, Future: Send> + Clone + Send + 'static,
+    T: Serves<S::Response> + ?Sized + 'static,
+    C: CopyRequest<R>,
+{
+    /// `retry` has been polled until it was ready, and its clones have not.
+    #[inline]
+    pub(super) fn start(retry: &mut Retry<S, S::Error, T, C>, request: R) -> Self {
+        let Retry { service, layer } = &mut *retry;
+        if layer.hedge.is_some() || options(&layer.caller, true).guards_attempts() {
+            let rest = Self::whole(retry, request);
+            return Self { first: None, kept: None, rest: Some(rest) };
+        }
+        let (call, spare) = (begin(&layer.caller), layer.copier.copy(&request));
+        let first = Some(service.call(request));
+        Self { first, kept: Some(Kept { retry: retry.clone(), call, spare }), rest: None }
+    }
+
+    #[inline(never)]
+    fn whole(retry: &mut Retry<S, S::Error, T, C>, request: R) -> Rest<S::Response, S::Error> {
+        let unready = retry.service.clone();
+        let ready = std::mem::replace(&mut retry.service, unready);
+        Box::pin(Self::resend(retry.clone(), Some(ready), begin(&retry.layer.caller), request))
+    }
+
+    #[cold]
+    fn after_wait(
+        wait: Duration,
+        kept: Kept<R, Retry<S, S::Error, T, C>>,
+    ) -> Rest<S::Response, S::Error> {
+        Box::pin(async move {
+            timer::sleep(wait).await;
+            Self::resend(kept.retry, None, kept.call, granted(kept.spare)).await
+        })
+    }
+
+    async fn resend(
+        Retry { service, layer }: Retry<S, S::Error, T, C>,
+        mut ready: Option<S>,
+        call: Progress,
+        request: R,
+    ) -> Result<S::Response, S::Error> {
+        let send = move |request| {
+            let is_ready = ready.is_some();
+            let mut service = ready.take().unwrap_or_else(|| service.clone());
+            async move {
+                if !is_ready {
+                    poll_fn(|context| service.poll_ready(context)).await?;
+                }
+                service.call(request).await
+            }
+        };
+        let copy = |request: &R| layer.copier.copy(request);
+        resend(&layer.caller, layer.hedge, call, request, copy, send).await
+    }
+}
+
+impl<R, S, T, C> Future for ResponseFuture<R, S, T, C>
+where
+    R: Send + 'static,
+    S: Service<R, Error: Send + 'static, Response: Send, Future: Send> + Clone + Send + 'static,
+    T: Serves<S::Response> + ?Sized + 'static,
+    C: CopyRequest<R>,
+{
+    type Output = Result<S::Response, S::Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some((first, kept)) = this.first.as_mut().as_pin_mut().zip(this.kept.as_mut()) {
+            let attempted = Attempted::returned(ready!(first.poll(context)));
+            let options = options(&kept.retry.layer.caller, kept.spare.is_some());
+            match attempted.after_unhooked_attempt(&mut kept.call, options) {
+                Break(ending) => return Poll::Ready(last_result(ending)),
+                Continue(wait) => {
+                    *this.rest = this.kept.take().map(|kept| Self::after_wait(wait, kept))
+                }
+            }
+            // It may hold what the next attempt needs, such as a permit.
+            this.first.set(None);
+        }
+        this.rest.as_mut().map_or(Poll::Pending, |rest| rest.as_mut().poll(context))
+    }
+}
