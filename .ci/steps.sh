@@ -6,3 +6,14 @@ step() {
     echo "--- ${SECONDS}s: $*"
     "$@"
 }
+
+OLDEST_RUST=1.85
+
+# Sets `oldest` to the folder that it is in.
+install_oldest_rust() {
+    oldest=$CARGO_TARGET_DIR/rust-$OLDEST_RUST
+    if ! [ -d "$oldest/lib/rustlib/wasm32-unknown-unknown" ]; then
+        step micromamba create --quiet --yes --prefix "$oldest" -c conda-forge \
+            "rust=$OLDEST_RUST" "rust-std-wasm32-unknown-unknown=$OLDEST_RUST"
+    fi
+}

@@ -1,6 +1,6 @@
 //! What a retry costs, beside a hand-written loop and the peers. It needs Linux and valgrind.
 //!
-//! With no argument it runs `success`, `failure` and `build`, and with the feature `peers`, `breaker`.
+//! With no argument it runs `success`, `failure` and `build`, and with the feature `peers`, `breaker` and `stacks`.
 
 #[cfg(feature = "peers")]
 mod breaker;
@@ -10,6 +10,8 @@ mod failure;
 mod measure;
 mod memory;
 mod method;
+#[cfg(feature = "peers")]
+mod stacks;
 mod success;
 mod work;
 
@@ -22,6 +24,8 @@ fn main() -> anyhow::Result<()> {
         failure::groups(),
         #[cfg(feature = "peers")]
         breaker::groups(),
+        #[cfg(feature = "peers")]
+        stacks::groups(),
     ];
     if let [mode, group, case, times] = &arguments[..]
         && mode == measure::CHILD
@@ -45,6 +49,10 @@ fn main() -> anyhow::Result<()> {
     if wants("breaker") {
         groups[2].iter().try_for_each(measure::report)?;
         breaker::report_sharing(&groups[2]);
+    }
+    #[cfg(feature = "peers")]
+    if wants("stacks") {
+        groups[3].iter().try_for_each(measure::report)?;
     }
     if wants("build") {
         build_time::report()?;

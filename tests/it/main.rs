@@ -28,6 +28,7 @@ mod scope;
 mod shapes;
 mod sharing;
 mod stacking;
+mod stacks;
 #[cfg(all(feature = "test-util", feature = "tracing"))]
 mod telemetry;
 mod timeout;

@@ -1,6 +1,7 @@
 //! A `Caller` as reqwest-middleware's middleware.
 
 use std::borrow::Borrow;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -8,10 +9,11 @@ use ::http::{Extensions, StatusCode};
 use ::reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
 
-use super::resend::{begin, resend};
+use super::resend::{Progress, after_first, begin, granted, resend, start_clock};
 use crate::caller::rules::{ErrorRules, Matched, Question};
 use crate::chain::{Walk, downcast};
 use crate::events::ErrorText;
+use crate::time::timer;
 use crate::{BackoffStrategy, Breaker, Breakers, Budget, Caller, standard};
 
 /// Errors and statuses are one rule, with one count.
@@ -101,6 +103,30 @@ impl Middleware for RetryMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
+        let stopwatch = start_clock(&self.caller);
+        if self.hedge.is_some() || self.breakers.is_some() {
+            return Box::pin(self.resend(begin(stopwatch), request, extensions, next)).await;
+        }
+        // The first attempt stands alone, so that a success does not pay for the larger future.
+        let spare = copy(&request);
+        let result = next.clone().run(request, extensions).await;
+        let (call, wait) = match after_first(&self.caller, stopwatch, result, spare.is_some()) {
+            Break(result) => return result,
+            Continue(retry) => retry,
+        };
+        timer::sleep(wait).await;
+        Box::pin(self.resend(call, granted(spare), extensions, next)).await
+    }
+}
+
+impl RetryMiddleware {
+    async fn resend(
+        &self,
+        call: Progress,
+        request: Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> Result<Response, Error> {
         let guarded = self.breakers.as_ref().map(|breakers| {
             let breaker = breakers.get(&request.url().origin().ascii_serialization());
             self.caller.clone().breaker(breaker, Error::middleware)
@@ -115,7 +141,7 @@ impl Middleware for RetryMiddleware {
             **shared() = own;
             result
         };
-        resend(caller, self.hedge, begin(caller), request, copy, send).await
+        resend(caller, self.hedge, call, request, copy, send).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! The driver for a request that is used up by sending it, and may not be copied.
 
-use std::ops::ControlFlow::{Break, Continue};
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,8 +14,29 @@ use crate::time::{Stopwatch, Timeline, timer};
 pub(super) type Progress = Call<Entries, Stopwatch, ()>;
 
 #[inline(always)]
-pub(super) fn begin<E, O: ?Sized>(caller: &Caller<E, O>) -> Progress {
-    Caller::__begin(Entries::NEW, Terms::NONE.over(caller).terms.stopwatch(Timeline::Async), ())
+pub(super) fn start_clock<E, O: ?Sized>(caller: &Caller<E, O>) -> Stopwatch {
+    Terms::NONE.over(caller).terms.stopwatch(Timeline::Async)
+}
+
+#[inline(always)]
+pub(super) fn begin(stopwatch: Stopwatch) -> Progress {
+    Caller::__begin(Entries::NEW, stopwatch, ())
+}
+
+/// After a first attempt that an adapter has made itself, as it can where no option guards one.
+#[inline(never)]
+pub(super) fn after_first<T, E, O: Serves<T> + ?Sized>(
+    caller: &Caller<E, O>,
+    stopwatch: Stopwatch,
+    result: Result<T, E>,
+    has_spare: bool,
+) -> ControlFlow<Result<T, E>, (Progress, Duration)> {
+    let mut call = begin(stopwatch);
+    match Attempted::returned(result).after_unhooked_attempt(&mut call, options(caller, has_spare))
+    {
+        Break(ending) => Break(last_result(ending)),
+        Continue(wait) => Continue((call, wait)),
+    }
 }
 
 /// With no spare copy of the request, its result is the call's.

@@ -194,6 +194,25 @@ async fn blocking_drivers_agree() {
     }
 }
 
+/// Its errors are the service's own, so it shows its reasons only in its events.
+#[tokio::test(start_paused = true)]
+async fn a_tower_layer_agrees() {
+    let unguarded =
+        |plan| Plan { timeout: None, deadline: None, breaker: None, hedge: None, ..plan };
+    for is_guarded in [true, false] {
+        let fit = |plan| Plan { cancel: None, ..if is_guarded { plan } else { unguarded(plan) } };
+        compare("hedged layer", fit, async |stage| {
+            let (result, ending) = (
+                ways::through_tower(stage, is_guarded).await,
+                predict(&stage.plan).ending.unwrap(),
+            );
+            assert_eq!(result.map_err(Some), ending.clone().map_err(|failure| failure.2));
+            ending
+        })
+        .await;
+    }
+}
+
 /// With no hook, it shows its reasons only in its events.
 #[tokio::test(start_paused = true)]
 async fn a_function_with_only_rules_and_limits_agrees() {

@@ -16,6 +16,8 @@ pub struct Stage {
     pub token: CancellationToken,
     pub breaker: Arc<Breaker>,
     scope: Scope,
+    /// Each running copy holds a clone.
+    running: Arc<()>,
     trace: Mutex<Trace>,
     /// When the last attempt ended, on tokio's clock.
     idle_since: Mutex<Option<Instant>>,
@@ -42,6 +44,7 @@ impl Stage {
             plan,
             budget,
             token,
+            running: Arc::default(),
             trace: Mutex::default(),
             idle_since: Mutex::default(),
         })
@@ -66,6 +69,10 @@ impl Stage {
         self.copy(false).await
     }
 
+    pub fn is_running(&self) -> bool {
+        Arc::strong_count(&self.running) > 1
+    }
+
     pub async fn copy(&self, is_hedge: bool) -> Result<u8, DbError> {
         struct Running<'a>(&'a Stage);
         impl Drop for Running<'_> {
@@ -82,7 +89,7 @@ impl Stage {
             let step = self.begin();
             (step.takes, &step.result)
         };
-        let _running = Running(self);
+        let _running = (Running(self), Arc::clone(&self.running));
         if !takes.is_zero() {
             tokio::time::sleep(takes).await;
         }

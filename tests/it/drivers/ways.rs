@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use retro::tower::RetryLayer;
 use retro::{Breaker, Caller, constant, custom, exponential, linear, retro};
 use retro_tests::script::DbError::{self, *};
 use retro_tests::script::millis;
+use tower::{Layer, ServiceExt};
 
 use super::model::Ending;
 use super::plan::NOT_YET;
@@ -260,4 +262,29 @@ pub async fn stepped(caller: &Caller<DbError, u8>, stage: &Stage) -> Ending {
         }
     }
     unreachable!()
+}
+
+pub async fn through_tower(stage: &Arc<Stage>, is_guarded: bool) -> Result<u8, DbError> {
+    let played = Arc::clone(stage);
+    let service = tower::service_fn(move |()| {
+        let stage = Arc::clone(&played);
+        async move { stage.copy(stage.is_running()).await }
+    });
+    let layer = RetryLayer::new(if is_guarded { written(stage) } else { unguarded(stage) });
+    let layer = stage.plan.hedge.into_iter().fold(layer, RetryLayer::hedge);
+    layer.layer(service).oneshot(()).await
+}
+
+/// With nothing that could refuse or drop an attempt, a layer makes its first in place.
+fn unguarded(stage: &Arc<Stage>) -> Caller<DbError, u8> {
+    let hooked = Arc::clone(stage);
+    with_rules!(caller!(
+        output = u8,
+        on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+        max_retries = stage.plan.max_retries,
+        max_duration = stage.plan.max_duration,
+        reset_after = stage.plan.reset_after,
+        budget = Arc::clone(&stage.budget),
+        on_retry = move |retry| hooked.hook(retry),
+    ))
 }

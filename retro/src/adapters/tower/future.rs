@@ -9,11 +9,11 @@ use std::time::Duration;
 use tower_service::Service;
 
 use super::{CopyRequest, Retry};
-use crate::adapters::resend::{Progress, begin, granted, options, resend};
+use crate::adapters::resend::{
+    Progress, after_first, begin, granted, options, resend, start_clock,
+};
 use crate::caller::output::Serves;
-use crate::caller::steps::Attempted;
-use crate::expansion::last_result;
-use crate::time::timer;
+use crate::time::{Stopwatch, timer};
 
 type Rest<T, E> = Pin<Box<dyn Future<Output = Result<T, E>> + Send>>;
 
@@ -31,7 +31,7 @@ pin_project_lite::pin_project! {
 /// What a retry of the first attempt would need.
 struct Kept<R, S> {
     retry: S,
-    call: Progress,
+    stopwatch: Stopwatch,
     spare: Option<R>,
 }
 
@@ -50,26 +50,32 @@ where
             let rest = Self::whole(retry, request);
             return Self { first: None, kept: None, rest: Some(rest) };
         }
-        let (call, spare) = (begin(&layer.caller), layer.copier.copy(&request));
+        let (stopwatch, spare) = (start_clock(&layer.caller), layer.copier.copy(&request));
         let first = Some(service.call(request));
-        Self { first, kept: Some(Kept { retry: retry.clone(), call, spare }), rest: None }
+        Self { first, kept: Some(Kept { retry: retry.clone(), stopwatch, spare }), rest: None }
     }
 
     #[inline(never)]
     fn whole(retry: &mut Retry<S, S::Error, T, C>, request: R) -> Rest<S::Response, S::Error> {
         let unready = retry.service.clone();
         let ready = std::mem::replace(&mut retry.service, unready);
-        Box::pin(Self::resend(retry.clone(), Some(ready), begin(&retry.layer.caller), request))
+        Box::pin(Self::resend(
+            retry.clone(),
+            Some(ready),
+            begin(start_clock(&retry.layer.caller)),
+            request,
+        ))
     }
 
     #[cold]
     fn after_wait(
+        call: Progress,
         wait: Duration,
         kept: Kept<R, Retry<S, S::Error, T, C>>,
     ) -> Rest<S::Response, S::Error> {
         Box::pin(async move {
             timer::sleep(wait).await;
-            Self::resend(kept.retry, None, kept.call, granted(kept.spare)).await
+            Self::resend(kept.retry, None, call, granted(kept.spare)).await
         })
     }
 
@@ -107,12 +113,17 @@ where
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some((first, kept)) = this.first.as_mut().as_pin_mut().zip(this.kept.as_mut()) {
-            let attempted = Attempted::returned(ready!(first.poll(context)));
-            let options = options(&kept.retry.layer.caller, kept.spare.is_some());
-            match attempted.after_unhooked_attempt(&mut kept.call, options) {
-                Break(ending) => return Poll::Ready(last_result(ending)),
-                Continue(wait) => {
-                    *this.rest = this.kept.take().map(|kept| Self::after_wait(wait, kept))
+            let caller = &kept.retry.layer.caller;
+            let result = match ready!(first.poll(context)) {
+                Ok(response) if options(caller, true).is_quiet() => {
+                    return Poll::Ready(Ok(response));
+                }
+                result => result,
+            };
+            match after_first(caller, kept.stopwatch, result, kept.spare.is_some()) {
+                Break(result) => return Poll::Ready(result),
+                Continue((call, wait)) => {
+                    *this.rest = this.kept.take().map(|kept| Self::after_wait(call, wait, kept))
                 }
             }
             // It may hold what the next attempt needs, such as a permit.

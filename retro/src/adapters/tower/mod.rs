@@ -20,6 +20,7 @@
 mod future;
 
 use std::fmt;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -45,7 +46,7 @@ pub struct RetryLayer<E, T: ?Sized = AnyOutput, C = ByClone> {
 #[must_use]
 pub struct Retry<S, E, T: ?Sized = AnyOutput, C = ByClone> {
     service: S,
-    layer: RetryLayer<E, T, C>,
+    layer: Arc<RetryLayer<E, T, C>>,
 }
 
 /// Copies a request that is `Clone`.
@@ -103,7 +104,7 @@ impl<S, E, T: ?Sized, C: Clone> Layer<S> for RetryLayer<E, T, C> {
     type Service = Retry<S, E, T, C>;
 
     fn layer(&self, service: S) -> Self::Service {
-        Retry { service, layer: self.clone() }
+        Retry { service, layer: Arc::new(self.clone()) }
     }
 }
 
@@ -137,10 +138,10 @@ impl<E, T: ?Sized, C: Clone> Clone for RetryLayer<E, T, C> {
     }
 }
 
-impl<S: Clone, E, T: ?Sized, C: Clone> Clone for Retry<S, E, T, C> {
+impl<S: Clone, E, T: ?Sized, C> Clone for Retry<S, E, T, C> {
     #[inline]
     fn clone(&self) -> Self {
-        Self { service: self.service.clone(), layer: self.layer.clone() }
+        Self { service: self.service.clone(), layer: Arc::clone(&self.layer) }
     }
 }
 

@@ -107,11 +107,12 @@ pub(super) fn count(text: &str) -> Result<u64, Mistake<'_>> {
 }
 
 pub(super) fn factor(text: &str) -> Result<Growth, Mistake<'_>> {
-    let digits = text.trim_end_matches("f32").trim_end_matches("f64").replace('_', "");
-    let is_fractional = starts_with_digit(text) && text.contains(['.', 'e', 'E', 'f']);
+    let number = ["f32", "f64"].iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
+    let digits = number.replace('_', "");
+    let is_fractional = starts_with_digit(text) && digits.contains(['.', 'e', 'E']);
     let fractional =
         || digits.parse().ok().filter(|it| is_fractional && (1.0..=f64::MAX).contains(it));
-    let factor = match integer(text) {
+    let factor = match integer(text).or_else(|| integer(number)) {
         Some(0) => None,
         Some(whole) => Some(Growth::Whole(whole)),
         None => fractional().map(Growth::Fractional),
