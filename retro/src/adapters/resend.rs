@@ -24,7 +24,7 @@ pub(super) fn begin(stopwatch: Stopwatch) -> Progress {
 }
 
 /// After a first attempt that an adapter has made itself, as it can where no option guards one.
-#[inline(never)]
+#[inline]
 pub(super) fn after_first<T, E, O: Serves<T> + ?Sized>(
     caller: &Caller<E, O>,
     stopwatch: Stopwatch,

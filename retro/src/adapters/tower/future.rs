@@ -22,9 +22,17 @@ pin_project_lite::pin_project! {
     #[must_use]
     pub struct ResponseFuture<R, S: Service<R>, T: ?Sized, C> {
         #[pin]
-        first: Option<S::Future>,
-        kept: Option<Kept<R, Retry<S, S::Error, T, C>>>,
-        rest: Option<Rest<S::Response, S::Error>>,
+        stage: Stage<S::Future, Kept<R, Retry<S, S::Error, T, C>>, Rest<S::Response, S::Error>>,
+    }
+}
+
+pin_project_lite::pin_project! {
+    #[project = PinnedStage]
+    #[project_replace = LeftStage]
+    enum Stage<F, K, R> {
+        First { #[pin] attempt: F, kept: K },
+        Rest { rest: R },
+        Between,
     }
 }
 
@@ -47,12 +55,13 @@ where
     pub(super) fn start(retry: &mut Retry<S, S::Error, T, C>, request: R) -> Self {
         let Retry { service, layer } = &mut *retry;
         if layer.hedge.is_some() || options(&layer.caller, true).guards_attempts() {
-            let rest = Self::whole(retry, request);
-            return Self { first: None, kept: None, rest: Some(rest) };
+            return Self { stage: Stage::Rest { rest: Self::whole(retry, request) } };
         }
         let (stopwatch, spare) = (start_clock(&layer.caller), layer.copier.copy(&request));
-        let first = Some(service.call(request));
-        Self { first, kept: Some(Kept { retry: retry.clone(), stopwatch, spare }), rest: None }
+        let attempt = service.call(request);
+        Self {
+            stage: Stage::First { attempt, kept: Kept { retry: retry.clone(), stopwatch, spare } },
+        }
     }
 
     #[inline(never)]
@@ -111,24 +120,29 @@ where
 
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        if let Some((first, kept)) = this.first.as_mut().as_pin_mut().zip(this.kept.as_mut()) {
+        let mut stage = self.project().stage;
+        if let PinnedStage::First { attempt, kept } = stage.as_mut().project() {
             let caller = &kept.retry.layer.caller;
-            let result = match ready!(first.poll(context)) {
+            let result = match ready!(attempt.poll(context)) {
                 Ok(response) if options(caller, true).is_quiet() => {
                     return Poll::Ready(Ok(response));
                 }
-                result => result,
+                Ok(response) => Ok(response),
+                Err(error) => Err(error),
             };
-            match after_first(caller, kept.stopwatch, result, kept.spare.is_some()) {
-                Break(result) => return Poll::Ready(result),
-                Continue((call, wait)) => {
-                    *this.rest = this.kept.take().map(|kept| Self::after_wait(call, wait, kept))
-                }
+            let (call, wait) =
+                match after_first(caller, kept.stopwatch, result, kept.spare.is_some()) {
+                    Break(result) => return Poll::Ready(result),
+                    Continue(retry) => retry,
+                };
+            // This drops the attempt, which may hold what the next one needs, such as a permit.
+            if let LeftStage::First { kept, .. } = stage.as_mut().project_replace(Stage::Between) {
+                stage.set(Stage::Rest { rest: Self::after_wait(call, wait, kept) });
             }
-            // It may hold what the next attempt needs, such as a permit.
-            this.first.set(None);
         }
-        this.rest.as_mut().map_or(Poll::Pending, |rest| rest.as_mut().poll(context))
+        match stage.project() {
+            PinnedStage::Rest { rest } => rest.as_mut().poll(context),
+            PinnedStage::First { .. } | PinnedStage::Between => Poll::Pending,
+        }
     }
 }
