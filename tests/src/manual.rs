@@ -18,6 +18,7 @@ pages! {
     outages: "docs/outages.md",
     rules: "docs/rules.md",
     sharing: "docs/sharing.md",
+    stacks: "docs/stacks.md",
     tasks: "docs/tasks.md",
     testing: "docs/testing.md",
     when_not_to_retry: "docs/when-not-to-retry.md",
