@@ -95,7 +95,7 @@ async fn eight_threads_never_get_two_probes() {
             line.wait();
             // A probe stays in its attempt until every thread has been answered.
             let probed = caller.call(|| Ok((probes.fetch_add(1, SeqCst), line.wait())));
-            probed.inspect_err(|_| drop(line.wait())).is_ok()
+            probed.inspect_err(|_| _ = line.wait()).is_ok()
         };
         std::thread::scope(|threads| (0..8).for_each(|_| drop(threads.spawn(try_to_probe))));
         assert_eq!(probes.into_inner(), 1);
