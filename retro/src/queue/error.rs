@@ -33,6 +33,13 @@ pub enum Error {
         /// The newest version that this release reads.
         supported: i64,
     },
+    /// The queue's tables are missing or of an older revision, and this connection may not change
+    /// that.
+    #[error(
+        "the queue's tables must be created or upgraded, which this connection may not do; run \
+         `retro migrate` as their owner"
+    )]
+    NeedsMigration(#[source] sqlx::Error),
     /// A payload is over the limit of [`Queue::max_payload`](super::Queue::max_payload).
     #[error(
         "the payload is {size} bytes, over the limit of {limit}; store the data elsewhere, or \

@@ -78,18 +78,20 @@ pub struct Queue {
 impl Queue {
     /// Opens the queue at a `sqlite:` or `postgres:` URL.
     ///
-    /// It creates the SQLite file, and creates or upgrades the tables `retro_jobs` and
-    /// `retro_schema`. Other tables are left alone, so a queue can share an application's database.
+    /// It creates the SQLite file, and creates or upgrades its tables, whose names start with
+    /// `retro_`. Other tables are left alone, so a queue can share an application's database.
     ///
     /// # Errors
     ///
-    /// [`Error::BadUrl`], [`Error::Open`], [`Error::NotAQueue`] or [`Error::NewerSchema`], with
-    /// nothing changed.
+    /// [`Error::BadUrl`], [`Error::Open`], [`Error::NotAQueue`], [`Error::NewerSchema`] or
+    /// [`Error::NeedsMigration`], with nothing changed.
     pub async fn open(url: &str) -> Result<Self, Error> {
         Store::open(url, Access::Create).await.map(Self::on)
     }
 
     /// As [`open`](Self::open), but it creates nothing: for tools, where a typo must be an error.
+    ///
+    /// It upgrades an older queue only once something needs that: a worker, a pause or a priority.
     ///
     /// # Errors
     ///
@@ -122,6 +124,17 @@ impl Queue {
         let mut store = pool.into_store();
         store.server.is_pooled = true;
         store.prepare(Access::Create).await.map(Self::on)
+    }
+
+    /// Upgrades a queue from [`open_existing`](Self::open_existing) now, and says whether it had to.
+    ///
+    /// Behind a long transaction it gives way to the workers, and tries again for ten minutes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NeedsMigration`] or [`Error::Database`], with nothing changed.
+    pub async fn migrate(&self) -> Result<bool, Error> {
+        self.store.migrate().await
     }
 
     /// Sets how long a statement may take, waiting for a lock or a connection included. The default

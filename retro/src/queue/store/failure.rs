@@ -71,6 +71,15 @@ pub(super) fn is_contention(error: &sqlx::Error) -> bool {
         || (matches!(code(error), Some(Code::Sqlite(_))) && is_safe_to_retry(error))
 }
 
+pub(super) fn is_lock_timeout(error: &sqlx::Error) -> bool {
+    has_state(error, &["55P03"])
+}
+
+/// The role lacks the right, or the file is read-only.
+pub(super) fn is_forbidden(error: &sqlx::Error) -> bool {
+    has_state(error, &["42501"]) || matches!(code(error), Some(Code::Sqlite(8)))
+}
+
 /// The connection was dead or read-only, nothing was applied, and a new one may do.
 pub(super) fn is_stale(error: &sqlx::Error) -> bool {
     has_state(error, &["25006"]) || (is_uncommitted(error) && !is_silence(error))

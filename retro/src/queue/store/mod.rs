@@ -41,6 +41,7 @@ mod wake;
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -78,6 +79,7 @@ pub struct Store {
     is_lent: bool,
     pub(super) server: Server,
     pub(super) timeout: Duration,
+    is_current: Arc<AtomicBool>,
     wake: Arc<wake::Wake>,
     enqueues: Arc<Mailbox<group_commit::Request>>,
     waiters: Arc<Mailbox<waiting::Waiter>>,
@@ -124,6 +126,7 @@ impl Store {
             is_lent,
             server: Server::default(),
             timeout: DEFAULT_TIMEOUT,
+            is_current: Arc::default(),
             wake: Arc::default(),
             enqueues: Arc::default(),
             waiters: Arc::default(),
@@ -153,7 +156,7 @@ impl Store {
         }
     }
 
-    /// Learns what the database is, and brings its tables up to date.
+    /// Learns what the database is, and with `Access::Create` brings its tables up to date.
     #[cfg_attr(not(feature = "queue-postgres"), expect(unused_mut))]
     pub(super) async fn prepare(mut self, access: Access) -> Result<Self, Error> {
         let prepared = async {
@@ -162,7 +165,11 @@ impl Store {
             if let Pool::Postgres(pool) = self.pool.clone() {
                 within(self.timeout, postgres::survey(&pool, &mut self)).await?;
             }
-            outside(self.migrate(access)).await
+            let is_private = outside(self.examine(access)).await?;
+            if access == Access::Create {
+                self.migrate().await?;
+            }
+            Ok(is_private)
         };
         match prepared.await {
             Ok(is_private) => Ok(Self { server: Server { is_private, ..self.server }, ..self }),

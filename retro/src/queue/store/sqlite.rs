@@ -20,7 +20,10 @@ const TASKS: &str = "json_each($1) AS tasks";
 
 pub static DIALECT: Dialect = Dialect {
     name: "SQLite",
-    migrations: &[include_str!("migrations/1.sqlite.sql")],
+    migrations: &[
+        include_str!("migrations/1.sqlite.sql"),
+        include_str!("migrations/1.1.sqlite.sql"),
+    ],
     // `BEGIN IMMEDIATE` is the lock.
     migration_lock: None,
     key_lock: None,

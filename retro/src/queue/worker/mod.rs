@@ -135,6 +135,10 @@ impl Worker {
         let abandon = CancellationToken::new();
         let _abandon_on_exit = abandon.clone().drop_guard();
         let (handlers, store, holds) = (self.check()?, &self.queue.store, Holds::default());
+        match shutdown.run_until_cancelled(store.migrate()).await {
+            Some(migrated) => _ = migrated?,
+            None => return Ok(()),
+        }
         let tasks = Tasks::new(handlers.keys().copied());
         let exchange = Exchange::new(store, tasks, self.lease, shutdown.clone());
         let mut leases =

@@ -11,9 +11,14 @@ const TASKS: &str = "json_array_elements_text($1::json) AS tasks";
 
 pub static DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
-    migrations: &[include_str!("../migrations/1.postgres.sql")],
-    // The key is "retro" in ASCII.
-    migration_lock: Some("SELECT pg_advisory_xact_lock(491328402031)"),
+    migrations: &[
+        include_str!("../migrations/1.postgres.sql"),
+        include_str!("../migrations/1.1.postgres.sql"),
+    ],
+    // The key is "retro" in ASCII. Every worker waits behind an `ALTER TABLE` that waits.
+    migration_lock: Some(
+        "SELECT pg_advisory_xact_lock(491328402031); SET LOCAL lock_timeout = 500",
+    ),
     // The first key is "retr".
     key_lock: Some("SELECT pg_advisory_xact_lock(1919251570, hashtext($1))"),
     tables: "SELECT tablename::text FROM pg_tables

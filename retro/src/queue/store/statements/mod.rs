@@ -30,7 +30,7 @@ pub enum Type {
 
 pub struct Dialect {
     pub name: &'static str,
-    /// The script at index `n` takes a queue from version `n` to the next.
+    /// The script at index `n` makes revision `n`.
     pub migrations: &'static [&'static str],
     pub migration_lock: Option<&'static str>,
     /// Makes transactions that insert unique keys of the task `$1` take turns.
