@@ -30,6 +30,8 @@ pub struct Declaration {
     pub deadline_error: Option<TokenStream>,
     pub hedge: Option<Value<Duration>>,
     pub soft_timeout: Option<Value<Duration>>,
+    pub concurrency: Option<Value<u64>>,
+    pub rate_limit: Option<RateLimit>,
     pub cancel: Option<TokenStream>,
     pub cancel_error: Option<TokenStream>,
     pub budget: Option<TokenStream>,
@@ -107,6 +109,12 @@ impl Declaration {
             || self.deadline.is_some()
             || self.max_retries.as_ref().is_some_and(Value::is_limit)
     }
+}
+
+pub enum RateLimit {
+    Pair(Value<u64>, Value<Duration>),
+    /// An expression that gives such a pair.
+    Whole(TokenStream),
 }
 
 pub struct Rule {

@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 
-use crate::declaration::{Action, Declaration, Rule, Value};
+use crate::declaration::{Action, Declaration, RateLimit, Rule, Value};
 use crate::text::text;
 
 pub fn section(policy: &Declaration) -> TokenStream {
@@ -32,6 +32,14 @@ pub fn section(policy: &Declaration) -> TokenStream {
     option("A second copy of an attempt starts after", tokens(policy.hedge.as_ref()), "");
     option("Retries draw on the budget", policy.budget.as_ref(), "");
     option("Attempts go through the breaker", policy.breaker.as_ref(), "");
+    option("At most", tokens(policy.concurrency.as_ref()), " jobs run at once");
+    let rate = policy.rate_limit.as_ref().map(|rate| match rate {
+        RateLimit::Pair(Value { tokens: jobs, .. }, Value { tokens: span, .. }) => {
+            generate!((#jobs, #span))
+        }
+        RateLimit::Whole(pair) => pair.clone(),
+    });
+    option("Jobs start within the rate limit", rate.as_ref(), "");
     option("Cancelled by", policy.cancel.as_ref(), "");
 
     let section = format!("\n\n # Retry policy\n\n - {}.", lines.join(".\n - "));

@@ -7,10 +7,10 @@ use syn::spanned::Spanned;
 
 use super::rules::{Failure, Rules};
 use super::{Expansion, Paths, docs, strategy};
-use crate::declaration::{Declaration, Macro};
+use crate::declaration::{Declaration, Macro, RateLimit};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Parameter, Role, Site, take_parameters};
-use crate::tokens::{generated_at, mentions};
+use crate::tokens::{generated_at, mentions, reads};
 use crate::{parse, validate};
 
 pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
@@ -36,6 +36,7 @@ pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
     let mut code = single_attempt(&function, &policy, &paths);
     if let Some(parameters) = parameters.filter(|_| cfg!(feature = "queue")) {
         let task = Task { policy: &policy, paths: &paths, function: &function, parameters, name };
+        task.check_limits(&mut errors);
         code.extend(task.expand(output.as_ref(), errors.is_empty()));
     }
     Expansion { code, errors }
@@ -103,11 +104,11 @@ impl Task<'_> {
         );
         let (job, handler) = match output.filter(|_| is_valid) {
             Some(output) => {
-                let run = self.run(output);
+                let (limits, run) = (self.limits(), self.run(output));
                 let run = generate!(|state, delivery| async move { #run });
                 (
                     generate!(#private::task::Payload::NEW #(#fields)*.into_job(#name)),
-                    generate!(#private::task::handler(#name, (#(#states,)*), #run)),
+                    generate!(#private::task::handler(#name, (#(#states,)*), |state| #limits, #run)),
                 )
             }
             None => (generate!(#private::never()), generate!(#private::never())),
@@ -127,6 +128,45 @@ impl Task<'_> {
                 #visibility fn handler(#(#handler_parameters),*) -> #retro::queue::Handler {
                     #handler
                 }
+            }
+        }
+    }
+
+    /// `concurrency` and `rate_limit`, which are read once, from `state`.
+    fn limits(&self) -> TokenStream {
+        let (paths, private) = (self.paths, &self.paths.private);
+        let concurrency = strategy::retry_limit(self.policy.concurrency.as_ref(), paths);
+        let rate = match &self.policy.rate_limit {
+            None => generate!((0, #private::None)),
+            Some(RateLimit::Pair(jobs, span)) => {
+                let jobs = strategy::retry_limit(Some(jobs), paths);
+                let span = strategy::time_limit(Some(span), paths);
+                generate!((#jobs, #span))
+            }
+            Some(RateLimit::Whole(pair)) => generate!({
+                let (jobs, span) = #pair;
+                (#private::RetryLimit::retry_limit(jobs), #private::TimeLimit::time_limit(span))
+            }),
+        };
+        let is_state = |parameter: &Parameter| parameter.role != Role::Payload;
+        self.with_some_parameters(is_state, &generate!({ let _ = state; (#concurrency, #rate) }))
+    }
+
+    fn check_limits(&self, errors: &mut Errors) {
+        let mut written: Vec<&TokenStream> =
+            self.policy.concurrency.iter().map(|it| &it.tokens).collect();
+        match &self.policy.rate_limit {
+            Some(RateLimit::Pair(jobs, span)) => written.extend([&jobs.tokens, &span.tokens]),
+            Some(RateLimit::Whole(pair)) => written.push(pair),
+            None => {}
+        }
+        for Parameter { name, .. } in self.parameters.iter().filter(|it| it.role == Role::Payload) {
+            if let Some(limit) = written.iter().find(|limit| reads((**limit).clone(), name)) {
+                let message = format!(
+                    "a limit holds for the whole task, so it cannot use one job's `{name}`\n\
+                     use a constant, or a `#[state]` parameter"
+                );
+                errors.add(limit, message);
             }
         }
     }
@@ -191,10 +231,17 @@ impl Task<'_> {
 
     /// The body has consumed its arguments, so `code` gets fresh ones for the names that it uses.
     fn with_parameters(&self, code: &TokenStream) -> TokenStream {
-        let used =
-            self.parameters.iter().enumerate().filter(|(_, parameter)| {
-                mentions(code.to_token_stream(), &parameter.name.to_string())
-            });
+        self.with_some_parameters(|_| true, code)
+    }
+
+    fn with_some_parameters(
+        &self,
+        is_offered: fn(&Parameter) -> bool,
+        code: &TokenStream,
+    ) -> TokenStream {
+        let used = self.parameters.iter().enumerate().filter(|(_, parameter)| {
+            is_offered(parameter) && mentions(code.to_token_stream(), &parameter.name.to_string())
+        });
         let bindings = used.map(|(position, Parameter { name, .. })| {
             let value = self.value(position);
             generate!(let #name = #value; let _ = &#name;)

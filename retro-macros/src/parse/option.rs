@@ -24,6 +24,8 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("deadline", &[Macro::Attribute, Macro::Caller], "5s"),
     ("hedge", &[Macro::Attribute], "50ms"),
     ("soft_timeout", &[Macro::Task], "25s"),
+    ("concurrency", &[Macro::Task], "20"),
+    ("rate_limit", &[Macro::Task], "(100, 1m)"),
     ("cancel", &[Macro::Attribute], "token"),
     ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
     ("breaker", &[Macro::Attribute, Macro::Caller], "&BREAKER"),
@@ -80,6 +82,8 @@ pub fn parse(
             policy.deadline = value::time_limit(&name, input.parse()?)?;
             policy.deadline_error = named_error(input)?;
         }
+        "concurrency" => policy.concurrency = Some(value::job_limit(&name, input.parse()?)?),
+        "rate_limit" => policy.rate_limit = Some(value::rate_limit(input.parse()?)?),
         "hedge" => policy.hedge = value::optional_duration(input.parse()?)?,
         "cancel" => {
             policy.cancel = Some(value::expression(input)?);

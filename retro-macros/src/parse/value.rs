@@ -8,7 +8,7 @@ use syn::parse::ParseStream;
 use syn::{Expr, Lit, UnOp};
 
 use super::duration;
-use crate::declaration::{Factor, Value};
+use crate::declaration::{Factor, RateLimit, Value};
 use crate::errors::refuse;
 use crate::tokens::{is_punct, regroup};
 
@@ -74,6 +74,30 @@ pub fn count(expr: Expr) -> syn::Result<Value<u64>> {
             "a number of retries is a whole number from 0 to `u64::MAX`, such as `3`".into()
         })
     })
+}
+
+pub fn job_limit(name: &str, expr: Expr) -> syn::Result<Value<u64>> {
+    match count(expr.clone()) {
+        Ok(limit) if limit.literal != Some(0) => Ok(limit),
+        _ => refuse(
+            expr,
+            format!("`{name}` needs a whole number of jobs, 1 or more; to stop a task, pause it"),
+        ),
+    }
+}
+
+pub fn rate_limit(expr: Expr) -> syn::Result<RateLimit> {
+    match ungrouped(expr) {
+        Expr::Tuple(pair) if pair.elems.len() == 2 => {
+            let jobs = job_limit("rate_limit", pair.elems[0].clone())?;
+            Ok(RateLimit::Pair(jobs, above_zero("rate_limit", duration(pair.elems[1].clone())?)?))
+        }
+        expr @ (Expr::Tuple(_) | Expr::Lit(_) | Expr::Binary(_)) => refuse(
+            expr,
+            "`rate_limit` takes a number of jobs and a span, as in `rate_limit = (100, 1m)`",
+        ),
+        expr => spell_durations(expr.into_token_stream()).map(RateLimit::Whole),
+    }
 }
 
 pub fn factor(expr: Expr) -> syn::Result<Value<Factor>> {

@@ -25,7 +25,7 @@ impl Queue {
         after: Option<JobId>,
         limit: u32,
     ) -> Result<Vec<JobRecord>, Error> {
-        Ok(self.store.list_dead(task, after.unwrap_or(JobId(0)), limit).await?)
+        self.list(task, Some(JobState::Dead), after, limit).await
     }
 
     /// Runs a dead letter again, with the same id and fresh counts. Its recent errors are kept.

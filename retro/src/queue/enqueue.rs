@@ -1,5 +1,6 @@
 //! Putting jobs in.
 
+use super::store::failure::may_pass;
 use super::store::{AsConnection, NewJob, Store};
 use super::{Error, Job, JobHandle, Queue};
 
@@ -13,7 +14,11 @@ impl Queue {
     /// [`Error::Database`] ask [`Error::may_have_been_applied`]. If so, a
     /// [unique](Job::unique) key makes it safe to try again.
     pub async fn enqueue<T>(&self, job: Job<T>) -> Result<JobHandle<T>, Error> {
-        let id = self.store.insert_shared(self.check(job)?).await?;
+        let job = self.check(job)?;
+        if job.priority.is_some() {
+            self.migrate().await?;
+        }
+        let id = self.store.insert_shared(job).await?;
         self.store.wake_workers();
         Ok(JobHandle::new(self, id))
     }
@@ -29,6 +34,9 @@ impl Queue {
     ) -> Result<Vec<JobHandle<T>>, Error> {
         let jobs: Vec<NewJob> =
             jobs.into_iter().map(|job| self.check(job)).collect::<Result<_, _>>()?;
+        if jobs.iter().any(|job| job.priority.is_some()) {
+            self.migrate().await?;
+        }
         let ids = self.store.insert(&jobs).await?;
         self.store.wake_workers();
         Ok(ids.into_iter().map(|id| JobHandle::new(self, id)).collect())
@@ -55,10 +63,19 @@ impl Queue {
                 "the transaction is on another kind of database than the queue".into(),
             ));
         }
-        Ok(JobHandle::new(self, Store::insert_in(connection, &job).await?))
+        match Store::insert_in(connection, &job).await {
+            Ok(id) => Ok(JobHandle::new(self, id)),
+            // An upgrade would wait for the caller's transaction.
+            Err(error)
+                if job.priority.is_some() && !self.store.was_current() && !may_pass(&error) =>
+            {
+                Err(Error::NeedsMigration(error))
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
-    fn check<T>(&self, job: Job<T>) -> Result<NewJob, Error> {
+    pub(super) fn check<T>(&self, job: Job<T>) -> Result<NewJob, Error> {
         let mut job = job.check(self.max_payload)?;
         self.store.fit_encoding(&mut job.payload);
         Ok(job)

@@ -55,6 +55,9 @@ pub enum Error {
     /// A job's name, key or payload cannot be stored. The text says why.
     #[error("bad job: {0}")]
     BadJob(String),
+    /// No task can have this name. The text says why.
+    #[error("a task's {0}")]
+    BadName(String),
     /// A worker's settings make no sense. The text says why.
     #[error("bad worker: {0}")]
     BadWorker(String),

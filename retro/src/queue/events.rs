@@ -118,3 +118,14 @@ pub(super) fn unlimited(task: &str, rule: &str) {
         "no limit ends this backoff, so its jobs never reach the dead letters"
     );
 }
+
+pub(super) fn unknown_task(task: &str) {
+    #[cfg(feature = "tracing")]
+    tracing::event!(
+        name: "retro.unknown_task",
+        target: "retro",
+        tracing::Level::WARN,
+        { task },
+        "paused a task that no worker or job has"
+    );
+}

@@ -47,6 +47,17 @@ impl From<JobId> for i64 {
     }
 }
 
+/// Which of the due jobs a worker claims first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// In the order in which they became due.
+    #[default]
+    Normal,
+    /// Before every normal job that the worker could take, of any task.
+    High,
+}
+
 /// Work to [enqueue](super::Queue::enqueue), whose output is a `T`.
 ///
 /// A task's `job` function makes one, and so does [`Job::named`].
@@ -58,6 +69,7 @@ pub struct Job<T> {
     delay: Duration,
     max_retries: Option<u64>,
     unique_key: Option<String>,
+    priority: Priority,
     output: PhantomData<fn() -> T>,
 }
 
@@ -83,6 +95,7 @@ impl<T> Job<T> {
             delay: Duration::ZERO,
             max_retries: None,
             unique_key: None,
+            priority: Priority::Normal,
             output: PhantomData,
         }
     }
@@ -106,13 +119,15 @@ impl<T> Job<T> {
         self
     }
 
+    /// Sets its priority, which a retry and a replay keep.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
+    }
+
     pub(super) fn check(self, max_payload: usize) -> Result<NewJob, Error> {
         let Self { task, .. } = self;
-        if task.is_empty() || task.len() > MAX_NAME_BYTES || task.contains(char::is_control) {
-            let rule =
-                format!("a task's name is 1 to {MAX_NAME_BYTES} bytes, with no control characters");
-            return Err(Error::BadJob(rule));
-        }
+        check_name(&task).map_err(|rule| Error::BadJob(format!("a task's {rule}")))?;
         if let Some(length) =
             self.unique_key.as_ref().map(String::len).filter(|&n| n > MAX_KEY_BYTES)
         {
@@ -129,10 +144,19 @@ impl<T> Job<T> {
             payload,
             delay: delay_millis(self.delay),
             max_retries: self.max_retries.map(|limit| limit.try_into().unwrap_or(i64::MAX)),
+            priority: (self.priority == Priority::High).then_some(1),
             // As JSON, because PostgreSQL's text cannot hold a NUL.
             unique_key: self.unique_key.map(|key| serde_json::Value::String(key).to_string()),
         })
     }
+}
+
+/// The error is the rule that it breaks.
+pub(super) fn check_name(name: &str) -> Result<(), String> {
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(format!("name is 1 to {MAX_NAME_BYTES} bytes, with no control characters"));
+    }
+    Ok(())
 }
 
 impl<T> Clone for Job<T> {
@@ -153,6 +177,7 @@ impl<T> fmt::Debug for Job<T> {
             .field("delay", &self.delay)
             .field("max_retries", &self.max_retries)
             .field("unique_key", &self.unique_key)
+            .field("priority", &self.priority)
             .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeadReason, Error, JobId, JobState, Queue};
+use super::{DeadReason, Error, JobId, JobState, Priority, Queue};
 
 /// A job as it stood when it was read. Times are the database's.
 ///
@@ -23,6 +23,7 @@ pub struct JobRecord {
     pub(super) created_at: i64,
     pub(super) due_at: i64,
     pub(super) finished_at: Option<i64>,
+    pub(super) priority: Priority,
 }
 
 impl Queue {
@@ -33,6 +34,24 @@ impl Queue {
     /// [`Error::UnknownJob`]
     pub async fn inspect(&self, id: JobId) -> Result<JobRecord, Error> {
         self.store.record(id).await?.ok_or(Error::UnknownJob(id))
+    }
+
+    /// Lists up to `limit` jobs in order of id, of one task and in one state if those are given.
+    /// For the next page, pass the last id as `after`.
+    ///
+    /// To fill a page it may read the whole table.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn list(
+        &self,
+        task: Option<&str>,
+        state: Option<JobState>,
+        after: Option<JobId>,
+        limit: u32,
+    ) -> Result<Vec<JobRecord>, Error> {
+        Ok(self.store.list(task, state, after.unwrap_or(JobId(0)), limit).await?)
     }
 }
 
@@ -50,6 +69,11 @@ impl JobRecord {
     /// Its state.
     pub fn state(&self) -> JobState {
         self.state
+    }
+
+    /// Its priority.
+    pub fn priority(&self) -> Priority {
+        self.priority
     }
 
     /// Its parameters, as a JSON object.
@@ -150,7 +174,7 @@ impl fmt::Display for RecordedError {
     }
 }
 
-fn time(millis: i64) -> SystemTime {
+pub(super) fn time(millis: i64) -> SystemTime {
     // Every platform's clock, and every date format, reaches the end of the year 9999.
     const LATEST: i64 = 253_402_300_799_999;
     SystemTime::UNIX_EPOCH + Duration::from_millis(millis.clamp(0, LATEST).unsigned_abs())

@@ -1,14 +1,17 @@
 //! Counting jobs.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use super::{Error, JobState, Queue};
 
 /// How many jobs one task has in each state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TaskStats {
     task: String,
     counts: HashMap<JobState, u64>,
+    is_paused: bool,
+    oldest_due: Option<Duration>,
 }
 
 impl TaskStats {
@@ -21,10 +24,20 @@ impl TaskStats {
     pub fn count(&self, state: JobState) -> u64 {
         self.counts.get(&state).copied().unwrap_or(0)
     }
+
+    /// Whether it is paused.
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// How long the oldest of its due jobs has waited for a worker.
+    pub fn oldest_due(&self) -> Option<Duration> {
+        self.oldest_due
+    }
 }
 
 impl Queue {
-    /// Counts the jobs of every task, also those that no worker knows, in order of name.
+    /// Counts the jobs of every task that has any or is paused, in order of name.
     ///
     /// It reads the whole table.
     ///
@@ -32,10 +45,16 @@ impl Queue {
     ///
     /// [`Error::Database`]
     pub async fn stats(&self) -> Result<Vec<TaskStats>, Error> {
-        let mut tasks = BTreeMap::<String, HashMap<JobState, u64>>::new();
+        let mut tasks = BTreeMap::<String, TaskStats>::new();
         for (task, state, count) in self.store.counts().await? {
-            tasks.entry(task).or_default().insert(state, count);
+            tasks.entry(task).or_default().counts.insert(state, count);
         }
-        Ok(tasks.into_iter().map(|(task, counts)| TaskStats { task, counts }).collect())
+        for (task, _, oldest_due) in self.store.due_by_task().await? {
+            tasks.entry(task).or_default().oldest_due = oldest_due;
+        }
+        for task in self.store.tasks().await?.into_iter().filter(|task| task.is_paused) {
+            tasks.entry(task.name).or_default().is_paused = true;
+        }
+        Ok(tasks.into_iter().map(|(task, stats)| TaskStats { task, ..stats }).collect())
     }
 }

@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use super::failure::after_batches;
-use super::jobs::read_record;
 use super::{Argument, Row, Statement, Store, json};
-use crate::queue::{JobId, JobRecord};
+use crate::queue::JobId;
 use crate::scope::in_force::outside;
 
 const BATCH: usize = 2_000;
@@ -15,16 +14,6 @@ impl Store {
     pub async fn count_dead(&self, task: Option<&str>) -> sqlx::Result<u64> {
         let rows = self.rows(|sql| &sql.count_dead, &[task.into()]).await?;
         rows.first().map_or(Ok(0), |row| row.count(0))
-    }
-
-    pub async fn list_dead(
-        &self,
-        task: Option<&str>,
-        after: JobId,
-        limit: u32,
-    ) -> sqlx::Result<Vec<JobRecord>> {
-        let arguments = [task.into(), after.into(), i64::from(limit).into()];
-        self.rows(|sql| &sql.list_dead, &arguments).await?.iter().map(read_record).collect()
     }
 
     /// In order of id.

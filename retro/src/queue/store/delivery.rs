@@ -1,5 +1,7 @@
 //! What passes between a worker and its queue: a claimed job, and how its delivery ended.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
 use super::Row;
@@ -40,6 +42,9 @@ pub struct Claimed {
     pub bytes: usize,
     /// Those two were too large to come with the claim, and have not been fetched yet.
     pub lacks_body: bool,
+    pub priority: i64,
+    /// Where its task stands among the worker's limited ones.
+    pub limited: Option<usize>,
 }
 
 impl Claimed {
@@ -53,11 +58,14 @@ impl Claimed {
         jobs.len().min(free) + jobs.iter().skip(free).take_while(fits).count()
     }
 
-    /// In the order in which they were due.
     pub(super) fn read_in_line(rows: &[Row]) -> sqlx::Result<Vec<Self>> {
         let mut jobs = rows.iter().map(Self::read).collect::<sqlx::Result<Vec<_>>>()?;
-        jobs.sort_unstable_by_key(|job| (job.was_due_at, job.token, job.id));
+        jobs.sort_unstable_by_key(Self::place_in_line);
         Ok(jobs)
+    }
+
+    pub(super) fn place_in_line(&self) -> (Reverse<i64>, i64, i64, JobId) {
+        (Reverse(self.priority), self.was_due_at, self.token, self.id)
     }
 
     fn read(row: &Row) -> sqlx::Result<Self> {
@@ -78,6 +86,8 @@ impl Claimed {
             lapses: row.count(12)?,
             bytes: row.count(13)?.try_into().unwrap_or(usize::MAX),
             lacks_body: payload.is_none(),
+            priority: row.integer(14)?,
+            limited: None,
         })
     }
 
@@ -95,9 +105,14 @@ impl Claimed {
 
     /// Undoes the claim. The time is one less, as the risen token would put it behind its equals.
     pub fn hand_back(&self) -> Settlement {
+        self.put_back(self.was_due_at - 1)
+    }
+
+    /// Undoes the claim, but for the due time.
+    pub fn put_back(&self, due_at: i64) -> Settlement {
         let was_retrying = self.counts.is_some() && self.requeues == 0;
         let state = if was_retrying { JobState::Retrying } else { JobState::Pending };
-        Settlement { back_to: Some(self.was_due_at - 1), ..Settlement::new(self.lease(), state) }
+        Settlement { back_to: Some(due_at), ..Settlement::new(self, state) }
     }
 }
 
@@ -122,12 +137,22 @@ pub struct Settlement {
     pub output: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<&'static str>,
+    #[serde(skip)]
+    pub limited: Option<LimitedClaim>,
+}
+
+/// When a job was claimed, and where its task stands among the worker's limited ones.
+#[derive(Clone, Copy)]
+pub struct LimitedClaim {
+    pub task: usize,
+    pub at: i64,
 }
 
 impl Settlement {
-    pub fn new(lease: Lease, state: JobState) -> Self {
+    pub fn new(job: &Claimed, state: JobState) -> Self {
         Self {
-            lease,
+            lease: job.lease(),
+            limited: job.limited.map(|task| LimitedClaim { task, at: job.claimed_at }),
             state: state.name(),
             delay: None,
             back_to: None,

@@ -4,38 +4,24 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::session::{Intent, Transaction};
-use super::{Argument, Claimed, Connection, Lease, Line, Row, Settlement, json, millis};
+use super::{Argument, Claimed, Connection, Lease, Line, Row, Settlement, Tasks, json, millis};
 use crate::events::HAS_READER;
 use crate::queue::JobId;
-
-/// The names that a worker has registered.
-pub struct Tasks {
-    json: String,
-    #[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
-    is_one: bool,
-}
-
-impl Tasks {
-    pub fn new<'a>(names: impl ExactSizeIterator<Item = &'a str>) -> Self {
-        Self { is_one: names.len() == 1, json: serde_json::Value::from_iter(names).to_string() }
-    }
-}
 
 /// What to claim.
 pub struct Claim<'a> {
     pub tasks: &'a Tasks,
     pub most: usize,
-    /// Beyond this many, it takes jobs only while none has lapsed.
+    /// Beyond this many, it takes jobs only while none has lapsed or has a limit.
     pub free: usize,
     /// What those further jobs may hold. SQLite rewrites a row whole, so it takes no more than this.
-    #[cfg_attr(not(feature = "queue-sqlite"), expect(dead_code))]
     pub bytes_ahead: usize,
     pub lease: Duration,
     pub is_for_suspect: bool,
 }
 
 pub struct Exchanged {
-    /// In the order in which they were due.
+    /// In the order in which they should start.
     pub claimed: Vec<Claimed>,
     /// The settlements that took effect. Successes are left out if nothing reads events.
     pub stored: HashSet<Lease>,
@@ -43,9 +29,9 @@ pub struct Exchanged {
 
 /// What took effect. Listing the successes too would cost a row for every job.
 #[derive(Default)]
-struct Settled {
+pub(super) struct Settled {
     successes: u64,
-    others: Vec<Row>,
+    pub others: Vec<Row>,
 }
 
 /// How long until a job is due, if any waits.
@@ -61,18 +47,21 @@ impl Line {
         results: &[Settlement],
         claim: &Claim<'_>,
     ) -> sqlx::Result<Exchanged> {
+        let involves_limits = self.involves_limits(results, claim).await?;
+        let intent = if involves_limits { Intent::Lock } else { Intent::Write };
         let mut session = self.take().await?;
-        let mut transaction = session.begin(Intent::Write, self.patience).await?;
-        let (claimed, settled) = match transaction.connection() {
-            #[cfg(feature = "queue-postgres")]
-            Connection::Postgres(_) => transaction.exchange_at_once(results, claim).await?,
-            #[cfg(feature = "queue-sqlite")]
-            Connection::Sqlite(_) => {
-                let settled = transaction.settle(results).await?;
-                (transaction.choose_then_take(claim).await?, settled)
-            }
+        let mut transaction = session.begin(intent, self.patience).await?;
+        let (claimed, settled) = if involves_limits {
+            let (claimed, settled, owed) =
+                transaction.exchange_within_limits(results, claim).await?;
+            transaction.commit().await?;
+            owed.remember(claim.tasks);
+            (claimed, settled)
+        } else {
+            let exchanged = transaction.exchange(results, claim).await?;
+            transaction.commit().await?;
+            exchanged
         };
-        transaction.commit().await?;
         self.keep(session);
         let mut stored =
             settled.others.iter().map(Lease::read).collect::<sqlx::Result<HashSet<_>>>()?;
@@ -125,27 +114,46 @@ impl Line {
 
     /// It takes no lock.
     pub async fn next_due(&mut self, tasks: &Tasks) -> sqlx::Result<NextDue> {
-        let rows = self.read(|sql| &sql.next_due, &[tasks.json.as_str().into()]).await?;
-        let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
-        let until = |millis: i64| Duration::from_millis(millis.try_into().unwrap_or(0));
+        let mut all = self.next_due_of_limited(tasks).await?;
+        for row in self.read(|sql| &sql.next_due, &[tasks.unlimited.as_str().into()]).await? {
+            all.push(NextDue {
+                ordinary: row.optional_integer(0)?.map(until),
+                suspect: row.optional_integer(1)?.map(until),
+            });
+        }
         Ok(NextDue {
-            ordinary: row.optional_integer(0)?.map(until),
-            suspect: row.optional_integer(1)?.map(until),
+            ordinary: all.iter().filter_map(|due| due.ordinary).min(),
+            suspect: all.iter().filter_map(|due| due.suspect).min(),
         })
     }
 }
 
+pub(super) fn until(millis: i64) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0))
+}
+
+/// A reply of this size fits a socket's buffers, so the server need not wait for a paused worker.
+const SMALL_REPLY: usize = 64 << 10;
+
 impl Claim<'_> {
     /// `reply_bytes` is how much of the jobs' bodies may come back with it.
-    fn arguments(&self, reply_bytes: usize) -> [Argument<'_>; 5] {
+    fn arguments<'a>(&self, names: &'a str, reply_bytes: usize) -> [Argument<'a>; 5] {
         let number = |number: usize| i64::try_from(number).unwrap_or(i64::MAX).into();
         [
-            self.tasks.json.as_str().into(),
+            names.into(),
             number(self.most),
             millis(self.lease).into(),
             i64::from(self.is_for_suspect).into(),
             number(reply_bytes / self.most.max(1)),
         ]
+    }
+
+    /// How many of these jobs it takes, from the front of their line.
+    pub(super) fn count_taken(&self, jobs: &[Claimed]) -> usize {
+        let unlapsed = jobs.iter().take_while(|job| job.lapses == 0).count();
+        let ahead = jobs.iter().take(unlapsed).skip(self.free);
+        let count = self.free + ahead.take_while(|job| job.limited.is_none()).count();
+        count.min(self.most).min(Claimed::count_within(jobs, self.free, self.bytes_ahead))
     }
 }
 
@@ -171,6 +179,27 @@ impl Batch {
 }
 
 impl Transaction<'_> {
+    /// Settles, and claims for the tasks that have no limit.
+    pub(super) async fn exchange(
+        &mut self,
+        results: &[Settlement],
+        claim: &Claim<'_>,
+    ) -> sqlx::Result<(Vec<Claimed>, Settled)> {
+        match self.connection() {
+            #[cfg(feature = "queue-postgres")]
+            Connection::Postgres(_) => self.exchange_at_once(results, claim).await,
+            // Its `RETURNING` cannot give a row's old values.
+            #[cfg(feature = "queue-sqlite")]
+            Connection::Sqlite(_) => {
+                let settled = self.settle(results).await?;
+                let mut jobs = self.choose(&claim.tasks.unlimited, claim).await?;
+                jobs.truncate(claim.count_taken(&jobs));
+                self.take(&mut jobs, claim).await?;
+                Ok((jobs, settled))
+            }
+        }
+    }
+
     #[cfg(feature = "queue-sqlite")]
     async fn settle(&mut self, results: &[Settlement]) -> sqlx::Result<Settled> {
         let (Batch { plain, others }, mut settled) = (Batch::of(results)?, Settled::default());
@@ -191,7 +220,7 @@ impl Transaction<'_> {
     }
 
     /// One statement, so that a worker which is paused holds no lock. For the same reason its reply
-    /// fits a socket's buffers: the server commits only once that has been sent.
+    /// is small: the server commits only once that has been sent.
     #[cfg(feature = "queue-postgres")]
     async fn exchange_at_once(
         &mut self,
@@ -201,11 +230,12 @@ impl Transaction<'_> {
         let Batch { plain, others } = Batch::of(results)?;
         let free = i64::try_from(claim.free).unwrap_or(i64::MAX);
         let rest = [others.as_deref().unwrap_or("[]").into(), plain.as_str().into(), free.into()];
-        let statement: super::Statement = match claim.tasks.is_one {
+        let statement: super::Statement = match claim.tasks.has_one_unlimited {
             true => |sql| &sql.exchange_for_one,
             false => |sql| &sql.exchange_for_many,
         };
-        let rows = self.rows(statement, &[&claim.arguments(64 << 10)[..], &rest].concat()).await?;
+        let first = claim.arguments(&claim.tasks.unlimited, SMALL_REPLY);
+        let rows = self.rows(statement, &[&first[..], &rest].concat()).await?;
         let (mut claimed, mut settled) = (Vec::new(), Settled::default());
         for row in rows {
             match (row.optional_integer(1)?, row.optional_text(2)?) {
@@ -217,22 +247,31 @@ impl Transaction<'_> {
         Ok((Claimed::read_in_line(&claimed)?, settled))
     }
 
-    /// SQLite's `RETURNING` cannot give a row's old values.
-    #[cfg(feature = "queue-sqlite")]
-    async fn choose_then_take(&mut self, claim: &Claim<'_>) -> sqlx::Result<Vec<Claimed>> {
-        if claim.most == 0 {
+    /// The first due jobs of the tasks in `names`, as they would be once taken.
+    pub(super) async fn choose(
+        &mut self,
+        names: &str,
+        claim: &Claim<'_>,
+    ) -> sqlx::Result<Vec<Claimed>> {
+        if claim.most == 0 || names == "[]" {
             return Ok(Vec::new());
         }
-        let rows = self.rows(|sql| &sql.choose, &claim.arguments(4 << 20)).await?;
-        let mut jobs = Claimed::read_in_line(&rows)?;
-        jobs.truncate(jobs.iter().take_while(|job| job.lapses == 0).count().max(claim.free));
-        jobs.truncate(Claimed::count_within(&jobs, claim.free, claim.bytes_ahead));
-        if let Some(first) = jobs.first() {
-            let ids = json(&jobs.iter().map(|job| job.id).collect::<Vec<_>>())?;
-            let arguments =
-                [ids.as_str().into(), first.claimed_at.into(), millis(claim.lease).into()];
-            self.execute(|sql| &sql.take, &arguments).await?;
-        }
+        let is_local = self.connection().statements().dialect.skip_locked.is_empty();
+        let arguments = claim.arguments(names, if is_local { 4 << 20 } else { SMALL_REPLY });
+        let mut jobs = Claimed::read_in_line(&self.rows(|sql| &sql.choose, &arguments).await?)?;
+        jobs.truncate(claim.most);
         Ok(jobs)
+    }
+
+    pub(super) async fn take(
+        &mut self,
+        jobs: &mut [Claimed],
+        claim: &Claim<'_>,
+    ) -> sqlx::Result<()> {
+        let Some(now) = jobs.iter().map(|job| job.claimed_at).max() else { return Ok(()) };
+        jobs.iter_mut().for_each(|job| job.claimed_at = now);
+        let ids = json(&jobs.iter().map(|job| job.id).collect::<Vec<_>>())?;
+        let arguments = [ids.as_str().into(), now.into(), millis(claim.lease).into()];
+        self.execute(|sql| &sql.take, &arguments).await.map(drop)
     }
 }

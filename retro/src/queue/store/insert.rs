@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::session::{Intent, Transaction};
-use super::{Connection, Row, Store, json};
+use super::{Connection, Row, Statement, Store, json};
 use crate::queue::JobId;
 
 /// The most jobs, and roughly the most bytes, in one statement.
@@ -20,6 +20,8 @@ pub struct NewJob {
     pub delay: i64,
     pub max_retries: Option<i64>,
     pub unique_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i64>,
 }
 
 impl Store {
@@ -76,7 +78,11 @@ impl Transaction<'_> {
     }
 
     async fn insert_chunk(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<JobId>> {
-        let rows = self.rows(|sql| &sql.insert, &[json(jobs)?.as_str().into()]).await?;
+        let statement: Statement = match jobs.iter().any(|job| job.priority.is_some()) {
+            true => |sql| &sql.insert_with_priority,
+            false => |sql| &sql.insert,
+        };
+        let rows = self.rows(statement, &[json(jobs)?.as_str().into()]).await?;
         let mut ids = rows.iter().map(Row::id).collect::<sqlx::Result<Vec<_>>>()?;
         if ids.len() < jobs.iter().filter(|job| job.unique_key.is_none()).count() {
             return Err(sqlx::Error::RowNotFound);

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Row, Store};
+use super::{Argument, Row, Statement, Store};
 use crate::queue::record::{RecordedError, StoredError};
-use crate::queue::{DeadReason, JobId, JobRecord, JobState};
+use crate::queue::{DeadReason, JobId, JobRecord, JobState, Priority};
 
 impl Store {
     pub async fn state(&self, id: JobId) -> sqlx::Result<Option<JobState>> {
@@ -13,7 +13,31 @@ impl Store {
     }
 
     pub async fn record(&self, id: JobId) -> sqlx::Result<Option<JobRecord>> {
-        self.rows(|sql| &sql.inspect, &[id.into()]).await?.first().map(read_record).transpose()
+        let statement: Statement = match self.is_current().await? {
+            true => |sql| &sql.inspect[1],
+            false => |sql| &sql.inspect[0],
+        };
+        self.rows(statement, &[id.into()]).await?.first().map(read_record).transpose()
+    }
+
+    /// In order of id.
+    pub async fn list(
+        &self,
+        task: Option<&str>,
+        state: Option<JobState>,
+        after: JobId,
+        limit: u32,
+    ) -> sqlx::Result<Vec<JobRecord>> {
+        let mut arguments = vec![task.into(), after.into(), i64::from(limit).into()];
+        let is_dead = state == Some(JobState::Dead);
+        arguments.extend((!is_dead).then(|| Argument::from(state.map(JobState::name))));
+        let statement: Statement = match (is_dead, self.is_current().await?) {
+            (true, true) => |sql| &sql.list_dead[1],
+            (true, false) => |sql| &sql.list_dead[0],
+            (false, true) => |sql| &sql.list[1],
+            (false, false) => |sql| &sql.list[0],
+        };
+        self.rows(statement, &arguments).await?.iter().map(read_record).collect()
     }
 
     /// Says whether it was unfinished.
@@ -44,7 +68,7 @@ impl Store {
     }
 }
 
-pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
+fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
     let mut record = JobRecord {
         id: row.id()?,
         task: row.text(1)?.to_owned(),
@@ -57,6 +81,7 @@ pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
         created_at: row.integer(8)?,
         due_at: row.integer(9)?,
         finished_at: row.optional_integer(10)?,
+        priority: if row.integer(11)? > 0 { Priority::High } else { Priority::Normal },
     };
     // No worker was left to write this one.
     if record.reason == Some(DeadReason::WorkerDied) {

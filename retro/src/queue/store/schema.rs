@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::failure::{is_contention, is_forbidden, is_lock_timeout};
+use super::operation::Work;
 use super::session::{Intent, Session, Transaction};
 use super::{Access, Store};
 use crate::queue::Error;
@@ -22,7 +23,11 @@ impl Store {
     pub(super) async fn examine(&self, access: Access) -> Result<bool, Error> {
         let mut session = self.acquire(self.timeout).await?;
         // Read first, so that a queue which is refused is not even locked.
-        if self.read_applied(&mut session).await? == 0 && access == Access::Existing {
+        let mut reading = session.begin(Intent::Read, self.timeout).await?;
+        let found = applied(&mut reading).await?;
+        reading.commit().await?;
+        self.note_applied(found);
+        if found == 0 && access == Access::Existing {
             return Err(Error::NotAQueue("it has no `retro_schema` table".into()));
         }
         Ok(match &mut session {
@@ -34,11 +39,16 @@ impl Store {
     }
 
     /// Whether it has all of this release's tables and columns. Another process may add them.
-    pub(in crate::queue) async fn is_current(&self) -> Result<bool, Error> {
+    pub(in crate::queue) async fn is_current(&self) -> sqlx::Result<bool> {
         if !self.was_current() {
-            self.read_applied(&mut self.acquire(self.timeout).await?).await?;
+            let found = self.transact(Intent::Read, &Applied).await?;
+            self.note_applied(found);
         }
         Ok(self.was_current())
+    }
+
+    fn note_applied(&self, found: usize) {
+        self.is_current.fetch_or(found >= self.dialect().migrations.len(), Relaxed);
     }
 
     pub(in crate::queue) fn was_current(&self) -> bool {
@@ -76,13 +86,18 @@ impl Store {
         self.is_current.store(true, Relaxed);
         Ok(!missing.is_empty())
     }
+}
 
-    async fn read_applied(&self, session: &mut Session) -> Result<usize, Error> {
-        let mut reading = session.begin(Intent::Read, self.timeout).await?;
-        let found = applied(&mut reading).await?;
-        reading.commit().await?;
-        self.is_current.fetch_or(found >= self.dialect().migrations.len(), Relaxed);
-        Ok(found)
+struct Applied;
+
+impl Work for Applied {
+    type Output = usize;
+
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<usize> {
+        applied(transaction).await.map_err(|error| match error {
+            Error::Database(error) => error,
+            error => sqlx::Error::Decode(error.into()),
+        })
     }
 }
 

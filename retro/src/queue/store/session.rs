@@ -19,10 +19,11 @@ pub(super) enum Session {
 pub(super) enum Intent {
     Read,
     Write,
+    /// Writes in several statements that must share their locks.
+    Lock,
 }
 
 impl Session {
-    #[cfg_attr(not(feature = "queue-sqlite"), expect(unused_variables))]
     pub async fn begin(
         &mut self,
         intent: Intent,
@@ -36,7 +37,7 @@ impl Session {
                     let scope = match intent {
                         Intent::Read => Scope::None(connection.as_connection()),
                         // A deferred one would fail at once, not wait, when it came to write.
-                        Intent::Write => Scope::Sqlite(
+                        Intent::Write | Intent::Lock => Scope::Sqlite(
                             sqlx::Connection::begin_with(connection, "BEGIN IMMEDIATE").await?,
                         ),
                     };
@@ -45,7 +46,7 @@ impl Session {
                 #[cfg(feature = "queue-postgres")]
                 Self::Postgres(link) => {
                     let protocol = link.protocol();
-                    match link.begin(patience).await? {
+                    match link.begin(patience, intent == Intent::Lock).await? {
                         true => (Scope::Postgres(link), protocol),
                         false => (Scope::None(link.connection().as_connection()), protocol),
                     }

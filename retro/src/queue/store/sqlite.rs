@@ -16,8 +16,6 @@ use crate::sqlx::{Code, code};
 /// again itself, for as long as the queue's timeout.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(200);
 
-const TASKS: &str = "json_each($1) AS tasks";
-
 pub static DIALECT: Dialect = Dialect {
     name: "SQLite",
     migrations: &[
@@ -32,7 +30,7 @@ pub static DIALECT: Dialect = Dialect {
     now: "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
     skip_locked: "",
     ids: |argument| format!("SELECT value AS job FROM json_each({argument})"),
-    tasks: TASKS,
+    tasks: "json_each($1) AS tasks",
     unpack: |argument, fields| {
         let fields: String =
             fields.iter().map(|(name, _)| format!(", value ->> '$.{name}' AS {name}")).collect();
@@ -42,11 +40,12 @@ pub static DIALECT: Dialect = Dialect {
     among: |subquery| format!("id IN ({subquery})"),
     indexed: |index| format!("retro_jobs INDEXED BY {index}"),
     // `CROSS JOIN` fixes the order of the loops.
-    for_each_task: |candidates| {
+    for_each_task: |tasks, candidates| {
         format!(
-            "{TASKS} CROSS JOIN retro_jobs AS candidate ON candidate.id IN (SELECT id {candidates})"
+            "{tasks} CROSS JOIN retro_jobs AS candidate ON candidate.id IN (SELECT id {candidates})"
         )
     },
+    try_lock: |_| "true".to_owned(),
 };
 
 pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&DIALECT));

@@ -10,12 +10,15 @@ mod run;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 pub use attempt::current_attempt;
 pub(super) use hold::Hold;
 pub use outcome::Outcome;
 pub use payload::Payload;
 pub use run::{Delivery, TaskLimits, Verdict, text};
+
+use super::store::{Limits, Rate};
 
 type Running = Pin<Box<dyn Future<Output = Result<Outcome, Outcome>> + Send>>;
 
@@ -26,6 +29,7 @@ type Running = Pin<Box<dyn Future<Output = Result<Outcome, Outcome>> + Send>>;
 #[must_use = "a handler does nothing until a worker registers it"]
 pub struct Handler {
     pub(super) task: &'static str,
+    pub(super) limits: Limits,
     pub(super) warned: Arc<Once>,
     pub(super) run: Arc<dyn Fn(Delivery) -> Running + Send + Sync>,
 }
@@ -36,15 +40,26 @@ impl fmt::Debug for Handler {
     }
 }
 
+/// A task's `concurrency` and `rate_limit`, in which the greatest count is no limit.
+type Declared = (u64, (u64, Option<Duration>));
+
 /// The future's `Err` is an outcome too: it lets `?` end a delivery whose payload does not decode.
-pub fn handler<S, F>(task: &'static str, state: S, run: fn(Arc<S>, Delivery) -> F) -> Handler
+pub fn handler<S, F>(
+    task: &'static str,
+    state: S,
+    limits: fn(&S) -> Declared,
+    run: fn(Arc<S>, Delivery) -> F,
+) -> Handler
 where
     S: Send + Sync + 'static,
     F: Future<Output = Result<Outcome, Outcome>> + Send + 'static,
 {
+    let (concurrency, (jobs, span)) = limits(&state);
+    let rate = span.filter(|_| jobs < u64::MAX).map(|span| Rate { jobs, span });
     let state = Arc::new(state);
     Handler {
         task,
+        limits: Limits { concurrency: Some(concurrency).filter(|most| *most < u64::MAX), rate },
         warned: Arc::new(Once::new()),
         run: Arc::new(move |delivery| Box::pin(run(Arc::clone(&state), delivery))),
     }

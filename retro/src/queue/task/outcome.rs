@@ -111,7 +111,7 @@ impl Outcome {
     /// `took` is the time since `job` was claimed.
     pub(crate) fn settle(self, job: &Claimed, took: Duration) -> Settlement {
         let state = self.state();
-        let ending = || Settlement::new(job.lease(), state);
+        let ending = || Settlement::new(job, state);
         let failing = |Chain(chain)| {
             let mut errors = StoredError::list(job.errors.as_deref());
             errors.push(StoredError {

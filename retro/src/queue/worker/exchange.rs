@@ -121,6 +121,8 @@ impl Exchange {
             is_for_suspect,
         };
         let is_large = most.min(round.unsent.len()) >= LARGE_BATCH;
+        // A limited task's results make room for its claim.
+        let is_independent = is_independent && round.unsent.iter().all(|it| it.limited.is_none());
         if !(is_large && is_independent && self.store.has_row_locks()) {
             let Exchanged { claimed, stored } = self.line.exchange(&round.unsent, &claim).await?;
             (round.claimed, round.stored) = (Some(claimed), stored);

@@ -1,4 +1,5 @@
-//! Reaps and prunes. A failure is reported and tried again later, and never ends the worker.
+//! Declares a worker's tasks, reaps and prunes. A failure is reported and tried again later, and
+//! never ends the worker.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tokio::time::Instant;
 use super::backoff::Backoff;
 use super::leases::Beat;
 use crate::queue::events::Notice;
-use crate::queue::store::{Line, PruneCursor, Role, Store};
+use crate::queue::store::{Limits, Line, PruneCursor, Role, Store};
 
 /// A `wait` that is in progress polls several times in this.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(1);
@@ -22,28 +23,38 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Maintenance {
     store: Store,
     line: Line,
+    undeclared: Vec<(&'static str, Limits)>,
     retention: Duration,
     next_prune: Instant,
     cursor: PruneCursor,
 }
 
 impl Maintenance {
-    pub fn new(store: &Store, retention: Duration) -> Self {
+    pub fn new(store: &Store, tasks: Vec<(&'static str, Limits)>, retention: Duration) -> Self {
         Self {
             store: store.clone(),
             line: Line::new(store, Role::Ordinary, PATIENCE.min(store.timeout)),
+            undeclared: tasks,
             retention: retention.max(SHORTEST_RETENTION),
             next_prune: Instant::now(),
             cursor: PruneCursor::default(),
         }
     }
 
-    /// It works after each heartbeat, and only while the worker may reap: after an outage, waiters
+    /// It works after each heartbeat. It prunes only while it may reap: after an outage, waiters
     /// too need time to get back before their jobs are pruned.
     pub async fn run(mut self, mut beats: watch::Receiver<Option<Beat>>) {
         let mut reaping = Backoff::new(module_path!(), PATIENCE);
         let mut pruning = Backoff::new(module_path!(), PRUNE_INTERVAL);
+        let (mut declaring, mut next_try) =
+            (Backoff::new(module_path!(), PRUNE_INTERVAL), Instant::now());
         while beats.changed().await.is_ok() {
+            if !self.undeclared.is_empty() && Instant::now() >= next_try {
+                match self.line.declare(&self.undeclared).await {
+                    Ok(()) => self.undeclared.clear(),
+                    Err(error) => next_try = Instant::now() + declaring.after("declare", &error),
+                }
+            }
             let Some(Beat { reap_until: Some(cutoff) }) = *beats.borrow_and_update() else {
                 continue;
             };

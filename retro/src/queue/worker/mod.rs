@@ -139,8 +139,8 @@ impl Worker {
             Some(migrated) => _ = migrated?,
             None => return Ok(()),
         }
-        let tasks = Tasks::new(handlers.keys().copied());
-        let exchange = Exchange::new(store, tasks, self.lease, shutdown.clone());
+        let tasks: Vec<_> = self.handlers.iter().map(|it| (it.task, it.limits)).collect();
+        let exchange = Exchange::new(store, Tasks::new(&tasks), self.lease, shutdown.clone());
         let mut leases =
             Leases::start(store, holds.clone(), self.lease).map_err(sqlx::Error::Io)?;
         let mut coordinator = Coordinator {
@@ -152,7 +152,8 @@ impl Worker {
         };
         let mut services = JoinSet::new();
         services.spawn(outside(store.clone().relay_notifications()));
-        services.spawn(outside(Maintenance::new(store, self.retention).run(leases.beats.clone())));
+        let maintenance = Maintenance::new(store, tasks, self.retention);
+        services.spawn(outside(maintenance.run(leases.beats.clone())));
         #[cfg(feature = "metrics")]
         {
             let known = self.handlers.iter().map(|handler| handler.task.to_owned()).collect();
@@ -189,9 +190,15 @@ impl Worker {
             return refuse("it needs PostgreSQL 12 or later");
         }
         let mut handlers = HashMap::new();
-        for handler in &self.handlers {
-            if handlers.insert(handler.task, handler.clone()).is_some() {
-                return refuse(&format!("two of its tasks are named `{}`", handler.task));
+        for handler @ Handler { task, limits, .. } in &self.handlers {
+            if handlers.insert(*task, handler.clone()).is_some() {
+                return refuse(&format!("two of its tasks are named `{task}`"));
+            } else if limits.concurrency == Some(0) {
+                return refuse(&format!("the `concurrency` of `{task}` must be at least 1"));
+            } else if limits.rate.is_some_and(|rate| rate.jobs == 0 || rate.span.is_zero()) {
+                return refuse(&format!(
+                    "both parts of the `rate_limit` of `{task}` must be above zero"
+                ));
             }
         }
         Ok(handlers)

@@ -7,8 +7,6 @@ use std::time::Duration;
 use crate::queue::store::Argument;
 use crate::queue::store::statements::{Dialect, Statements, Type};
 
-const TASKS: &str = "json_array_elements_text($1::json) AS tasks";
-
 pub static DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
     migrations: &[
@@ -30,7 +28,7 @@ pub static DIALECT: Dialect = Dialect {
     now: "(SELECT floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint)",
     // The weaker lock lets a foreign key refer to a job meanwhile.
     skip_locked: "FOR NO KEY UPDATE SKIP LOCKED",
-    tasks: TASKS,
+    tasks: "json_array_elements_text($1::json) AS tasks",
     ids: |argument| {
         format!("SELECT value::bigint AS job FROM json_array_elements_text({argument}::json)")
     },
@@ -53,9 +51,13 @@ pub static DIALECT: Dialect = Dialect {
     is_job: "id = ANY (ARRAY[job])",
     among: |subquery| format!("id = ANY (ARRAY({subquery}))"),
     indexed: |_| "retro_jobs".to_owned(),
-    for_each_task: |candidates| {
-        format!("{TASKS}, LATERAL (SELECT id, due_at, token, lapses {candidates}) AS candidate")
+    for_each_task: |tasks, candidates| {
+        format!(
+            "{tasks}, LATERAL (SELECT id, due_at, token, lapses, priority {candidates}) AS candidate"
+        )
     },
+    // The first key is "retl".
+    try_lock: |name| format!("pg_try_advisory_xact_lock(1919251564, hashtext({name}))"),
 };
 
 pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&DIALECT));

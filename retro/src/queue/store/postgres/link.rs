@@ -55,8 +55,9 @@ impl Link {
 
     /// Says whether it opened a transaction, which keeps the settings from anyone else.
     ///
-    /// A worker's own session needs none, so that it holds no lock if the worker is paused.
-    pub async fn begin(&mut self, patience: Duration) -> sqlx::Result<bool> {
+    /// A worker's own session has none unless it `must`, so that it holds no lock if the worker is
+    /// paused.
+    pub async fn begin(&mut self, patience: Duration, must: bool) -> sqlx::Result<bool> {
         if let (Some(Holder::Worker(connection, set_for)), false) =
             (&mut self.holder, self.is_pooled)
         {
@@ -67,7 +68,10 @@ impl Link {
                 connection.as_connection().script(&script).await?;
                 *set_for = Some(patience);
             }
-            return Ok(false);
+            if must {
+                connection.as_connection().script("BEGIN").await?;
+            }
+            return Ok(must);
         }
         self.is_in_transaction = true;
         // Whatever the server's default, a statement must see what a lock's last holder wrote.

@@ -4,6 +4,7 @@
 //! into or out of `running` raises the job's `token`, so a worker's write takes effect only while
 //! its own delivery lasts. A batch is one JSON argument, so each statement is prepared once.
 
+mod control;
 mod worker;
 
 use std::time::Duration;
@@ -17,8 +18,12 @@ const MOST_COUNTED: u64 = 100_000;
 
 // These repeat the conditions of the partial indexes to the letter, as SQLite requires.
 const WAITING: &str = "state IN ('pending', 'retrying')";
+// Spelt so that only its own index can serve it, whatever the statistics say.
+const URGENT: &str = "priority > 0 AND finished_at IS NULL AND state <> 'running'";
 const PRUNABLE: &str = "state IN ('succeeded', 'rejected', 'cancelled')";
 const HOLDS_KEY: &str = "unique_key IS NOT NULL AND finished_at IS NULL";
+
+const PAUSED: &str = "SELECT name FROM retro_tasks WHERE paused = 1";
 
 pub type Statement = fn(&'static Statements) -> &'static str;
 
@@ -53,22 +58,28 @@ pub struct Dialect {
     pub among: fn(subquery: &str) -> String,
     /// The jobs table, to be read by this index.
     pub indexed: fn(index: &str) -> String,
-    /// A `FROM` list of the jobs that `candidates` selects for each task, as `candidate`.
-    pub for_each_task: fn(candidates: &str) -> String,
+    /// A `FROM` list of the jobs that `candidates` selects for each of `tasks`, as `candidate`.
+    pub for_each_task: fn(tasks: &str, candidates: &str) -> String,
+    /// A test that takes the lock of a name until the transaction ends, and fails if it is taken.
+    pub try_lock: fn(name: &str) -> String,
 }
 
 pub struct Statements {
     pub dialect: &'static Dialect,
+    pub control: control::Statements,
     pub insert: String,
+    pub insert_with_priority: String,
     pub key_holder: String,
     pub state: String,
-    pub inspect: String,
+    /// For revision 0, and for later ones. So are the lists.
+    pub inspect: [String; 2],
     pub cancel: String,
     pub stats: String,
     pub due_by_task: String,
     pub dead_by_task: String,
     pub count_dead: String,
-    pub list_dead: String,
+    pub list_dead: [String; 2],
+    pub list: [String; 2],
     pub dead_before: String,
     pub replay: String,
     pub purge: String,
@@ -83,9 +94,7 @@ pub struct Statements {
     pub settle: String,
     #[cfg(feature = "queue-sqlite")]
     pub settle_and_list: String,
-    #[cfg(feature = "queue-sqlite")]
     pub choose: String,
-    #[cfg(feature = "queue-sqlite")]
     pub take: String,
     pub succeeded: String,
     pub bodies: String,
@@ -105,22 +114,28 @@ impl Statements {
         let state = format!(
             "CASE WHEN state = 'pending' AND due_at > {now} THEN 'scheduled' ELSE state END"
         );
-        let record = format!(
-            "SELECT id, task, {state}, payload, output, attempts, reason, errors, created_at,
-                due_at, finished_at FROM retro_jobs"
-        );
+        let records = |selection: &str| {
+            ["0", "priority"].map(|priority| {
+                format!(
+                    "SELECT id, task, {state}, payload, output, attempts, reason, errors, created_at,
+                        due_at, finished_at, CAST({priority} AS BIGINT) FROM retro_jobs WHERE {selection}"
+                )
+            })
+        };
         let dead_of_task = "state = 'dead' AND ($1 IS NULL OR task = $1)";
         let is_listed = among(ids);
         // The odd spelling keeps the planner from the partial indexes, which it would walk whole.
         let is_dead = "state || '' = 'dead'";
         Self {
             dialect,
-            insert: insert(dialect),
+            control: control::Statements::new(dialect),
+insert: insert(dialect, "", ""),
+insert_with_priority: insert(dialect, ", priority", ", coalesce(priority, 0)"),
             key_holder: format!(
                 "SELECT id FROM retro_jobs WHERE task = $1 AND unique_key = $2 AND {HOLDS_KEY}"
             ),
             state: format!("SELECT {state} FROM retro_jobs WHERE id = $1"),
-            inspect: format!("{record} WHERE id = $1"),
+            inspect: records("id = $1"),
             cancel: format!(
                 "UPDATE retro_jobs SET state = 'cancelled', token = token + 1, finished_at = {now}
                 WHERE id = $1 AND finished_at IS NULL"
@@ -129,7 +144,10 @@ impl Statements {
             due_by_task: due_by_task(dialect),
             dead_by_task: "SELECT task, count(*) FROM retro_jobs WHERE state = 'dead' GROUP BY task".into(),
             count_dead: format!("SELECT count(*) FROM retro_jobs WHERE {dead_of_task}"),
-            list_dead: format!("{record} WHERE {dead_of_task} AND id > $2 ORDER BY id LIMIT $3"),
+            list_dead: records(&format!("{dead_of_task} AND id > $2 ORDER BY id LIMIT $3")),
+            list: records(&format!(
+                "($1 IS NULL OR task = $1) AND ($4 IS NULL OR {state} = $4) AND id > $2 ORDER BY id LIMIT $3"
+            )),
             dead_before: format!(
                 "SELECT id, task, unique_key FROM retro_jobs WHERE {dead_of_task} AND id < $2
                 ORDER BY id DESC LIMIT $3"
@@ -149,18 +167,16 @@ impl Statements {
                 WHERE (SELECT coalesce(finished_at, -1) FROM retro_jobs WHERE {is_job}) IS DISTINCT FROM -1"
             ),
             #[cfg(feature = "queue-postgres")]
-            exchange_for_one: worker::exchange(dialect, &worker::locked_for_one(dialect)),
+            exchange_for_one: worker::exchange(dialect, worker::locked_for_one),
             #[cfg(feature = "queue-postgres")]
-            exchange_for_many: worker::exchange(dialect, &worker::locked_for_many(dialect)),
+            exchange_for_many: worker::exchange(dialect, worker::locked_for_many),
             #[cfg(feature = "queue-sqlite")]
             succeed: worker::succeed(dialect, "$1"),
             #[cfg(feature = "queue-sqlite")]
             settle: worker::settle(dialect, "$1"),
             #[cfg(feature = "queue-sqlite")]
             settle_and_list: format!("{} RETURNING id, token - 1, output IS NOT NULL", worker::settle(dialect, "$1")),
-            #[cfg(feature = "queue-sqlite")]
             choose: worker::choose(dialect),
-            #[cfg(feature = "queue-sqlite")]
             take: format!("UPDATE retro_jobs SET {} WHERE {is_listed}", worker::taken("$2")),
             succeeded: format!("SELECT id, token - 1 FROM retro_jobs WHERE {is_listed} AND state || '' = 'succeeded'"),
             bodies: format!("SELECT id, token, payload, errors FROM retro_jobs WHERE {is_listed}"),
@@ -209,8 +225,8 @@ fn due_by_task(Dialect { now, indexed, .. }: &Dialect) -> String {
     )
 }
 
-/// `$1`: the jobs.
-fn insert(Dialect { now, unpack, .. }: &Dialect) -> String {
+/// `$1`: the jobs. Without a further `column`, it works on every revision.
+fn insert(Dialect { now, unpack, .. }: &Dialect, column: &str, value: &str) -> String {
     use Type::{Integer, Text};
     let fields = [
         ("task", Text),
@@ -218,11 +234,12 @@ fn insert(Dialect { now, unpack, .. }: &Dialect) -> String {
         ("delay", Integer),
         ("max_retries", Integer),
         ("unique_key", Text),
+        ("priority", Integer),
     ];
     format!(
-        "INSERT INTO retro_jobs (task, payload, due_at, max_retries, unique_key, created_at)
-        SELECT task, payload, {now} + delay, max_retries, unique_key, {now} FROM ({jobs}) AS job
-        WHERE true ORDER BY position
+        "INSERT INTO retro_jobs (task, payload, due_at, max_retries, unique_key, created_at {column})
+        SELECT task, payload, {now} + delay, max_retries, unique_key, {now} {value}
+        FROM ({jobs}) AS job WHERE true ORDER BY position
         ON CONFLICT (task, unique_key) WHERE {HOLDS_KEY} DO NOTHING
         RETURNING id",
         jobs = unpack("$1", &fields),

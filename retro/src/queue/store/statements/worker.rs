@@ -1,18 +1,30 @@
 //! The statements of a worker.
 
 use super::Type::{Integer, Text};
-use super::{Dialect, LAPSES_TO_DIE, LAPSES_TO_ISOLATE, WAITING};
+use super::{Dialect, LAPSES_TO_DIE, LAPSES_TO_ISOLATE, PAUSED, URGENT, WAITING};
 
-/// The due jobs of `tasks.value`, or its suspects if `$4` is 1.
+/// The tasks in `$1` that are not paused, as `tasks.value`.
+fn unpaused(Dialect { tasks, .. }: &Dialect) -> String {
+    format!("(SELECT value FROM {tasks} WHERE value NOT IN ({PAUSED})) AS tasks")
+}
+
+/// An index, and a condition that it serves.
+type Lane<'a> = (&'a str, &'a str);
+
+const URGENT_LANE: Lane = ("retro_jobs_urgent", URGENT);
+
+/// A `FROM` list of the first due jobs of each task, or its suspects if `$4` is 1.
 ///
 /// Each task's jobs are read from the index in order, so a backlog of other tasks costs nothing.
 /// Among jobs due in the same millisecond, `token` puts one that was requeued behind fresh ones.
-fn candidates(Dialect { now, indexed, .. }: &Dialect, limit: &str) -> String {
-    format!(
-        "FROM {jobs} WHERE {WAITING} AND task = tasks.value AND isolated = $4 AND due_at <= {now}
+fn candidates(dialect: &Dialect, (index, is_in_lane): Lane, limit: &str) -> String {
+    let Dialect { now, indexed, for_each_task, .. } = dialect;
+    let of_task = format!(
+        "FROM {jobs} WHERE {is_in_lane} AND task = tasks.value AND isolated = $4 AND due_at <= {now}
         ORDER BY due_at, token, id LIMIT {limit}",
-        jobs = indexed("retro_jobs_waiting"),
-    )
+        jobs = indexed(index),
+    );
+    for_each_task(&unpaused(dialect), &of_task)
 }
 
 /// What a claim sets. `$3` is the lease.
@@ -30,37 +42,51 @@ fn claimed(now: &str, ahead: u8, was_due_at: &str) -> String {
     format!(
         "id, token + {ahead}, task, CASE WHEN {bytes} <= $5 THEN payload END, attempts + {ahead},
         requeues, max_retries, counts, CASE WHEN {bytes} <= $5 THEN errors END,
-        coalesce(started_at, {now}), {now}, {was_due_at}, lapses, CAST({bytes} AS BIGINT)"
+        coalesce(started_at, {now}), {now}, {was_due_at}, lapses, CAST({bytes} AS BIGINT), priority"
     )
 }
 
-/// `$1`: task names, `$2`: the most jobs, `$3` to `$5`: as above.
-#[cfg(feature = "queue-sqlite")]
+/// `$1`: task names, `$2`: the most jobs, `$3` to `$5`: as above. It may give more, in any order.
 pub fn choose(dialect: &Dialect) -> String {
-    let is_chosen = (dialect.among)(&format!(
-        "SELECT candidate.id FROM {} ORDER BY candidate.due_at, candidate.token, candidate.id LIMIT $2",
-        (dialect.for_each_task)(&candidates(dialect, "$2")),
-    ));
-    format!("SELECT {} FROM retro_jobs WHERE {is_chosen}", claimed(dialect.now, 1, "due_at"))
+    let first = |lane| {
+        format!(
+            "SELECT id FROM (SELECT candidate.id FROM {}
+                ORDER BY candidate.due_at, candidate.token, candidate.id LIMIT $2) AS lane",
+            candidates(dialect, lane, "$2"),
+        )
+    };
+    let chosen = match dialect.skip_locked {
+        "" => {
+            format!("{} UNION ALL {}", first(URGENT_LANE), first(("retro_jobs_waiting", WAITING)))
+        }
+        _ => format!("SELECT id FROM ({}) AS locked", urgent_first(dialect, locked_for_many)),
+    };
+    let columns = claimed(dialect.now, 1, "due_at");
+    format!("SELECT {columns} FROM retro_jobs WHERE {}", (dialect.among)(&chosen))
+}
+
+/// The second lane is read only once the first is empty, so it has few urgent jobs to step over.
+fn urgent_first(dialect: &Dialect, locked: fn(&Dialect, Lane) -> String) -> String {
+    let normal = ("retro_jobs_waiting", &*format!("{WAITING} AND priority + 0 = 0"));
+    format!("({}) UNION ALL ({}) LIMIT $2", locked(dialect, URGENT_LANE), locked(dialect, normal))
 }
 
 /// The first `$2` due jobs that nobody else has locked, in order.
 #[cfg(feature = "queue-postgres")]
-pub fn locked_for_one(dialect: &Dialect) -> String {
+pub fn locked_for_one(dialect: &Dialect, lane: Lane) -> String {
     let limit = format!("$2 {}", dialect.skip_locked);
-    format!("SELECT candidate.* FROM {}", (dialect.for_each_task)(&candidates(dialect, &limit)))
+    format!("SELECT candidate.* FROM {}", candidates(dialect, lane, &limit))
 }
 
 /// Likewise, but it merges the tasks' jobs before it locks any, since a lock is a write. It reads
 /// some spares, in case other workers are taking the first.
-#[cfg(feature = "queue-postgres")]
-pub fn locked_for_many(dialect: &Dialect) -> String {
-    let Dialect { is_job, skip_locked, for_each_task, .. } = dialect;
+pub fn locked_for_many(dialect: &Dialect, lane: Lane) -> String {
+    let Dialect { is_job, skip_locked, .. } = dialect;
     format!(
         "SELECT locked.* FROM (SELECT id AS job, token AS fence FROM {} ORDER BY due_at, token, id) AS merged,
-            LATERAL (SELECT id, due_at, token, lapses FROM retro_jobs WHERE {is_job} AND token = fence {skip_locked}) AS locked
+            LATERAL (SELECT id, due_at, token, lapses, priority FROM retro_jobs WHERE {is_job} AND token = fence {skip_locked}) AS locked
         LIMIT $2",
-        for_each_task(&candidates(dialect, "least($2, 1000000) * 2 + 32")),
+        candidates(dialect, lane, "least($2, 1000000) * 2 + 32"),
     )
 }
 
@@ -68,22 +94,23 @@ pub fn locked_for_many(dialect: &Dialect) -> String {
 /// the claimed jobs it lists the settlements that took effect, with no task. Successes are only
 /// counted, in a row with no token either.
 #[cfg(feature = "queue-postgres")]
-pub fn exchange(dialect: &Dialect, locked: &str) -> String {
+pub fn exchange(dialect: &Dialect, locked: fn(&Dialect, Lane) -> String) -> String {
     let Dialect { now, is_job, .. } = dialect;
     format!(
         "WITH settled AS ({settle} RETURNING id, fence, settlement.state), succeeded AS ({succeed} RETURNING id),
         chosen AS (
             SELECT id AS job, due_at AS was_due_at, row_number() OVER line <= $8 OR max(lapses) OVER line = 0 AS is_taken
-            FROM ({locked}) AS locked WINDOW line AS (ORDER BY due_at, token, id ROWS UNBOUNDED PRECEDING)
+            FROM ({locked}) AS locked WINDOW line AS (ORDER BY priority DESC, due_at, token, id ROWS UNBOUNDED PRECEDING)
         ),
         claimed AS (
             UPDATE retro_jobs SET {taken} FROM chosen WHERE is_taken AND {is_job} RETURNING {columns}
         )
         SELECT * FROM claimed UNION ALL
-        SELECT id, fence, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0 FROM settled
+        SELECT id, fence, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0, 0 FROM settled
         WHERE state <> 'succeeded' UNION ALL
-        SELECT (SELECT count(*) FROM succeeded) + count(*), NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0
+        SELECT (SELECT count(*) FROM succeeded) + count(*), NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0, 0
         FROM settled WHERE state = 'succeeded'",
+        locked = urgent_first(dialect, locked),
         settle = settle(dialect, "$6"),
         succeed = succeed(dialect, "$7"),
         taken = taken(now),
@@ -134,16 +161,21 @@ pub fn settle(Dialect { now, is_job, unpack, .. }: &Dialect, argument: &str) -> 
     )
 }
 
-/// `$1`: task names. Gives the milliseconds until an ordinary job is due, and an isolated one.
-pub fn next_due(Dialect { now, tasks, indexed, .. }: &Dialect) -> String {
-    let jobs = indexed("retro_jobs_waiting");
-    let until = |isolated| {
+/// The milliseconds until an ordinary job of the task `name` is due, and an isolated one.
+pub fn until_due(Dialect { now, indexed, .. }: &Dialect, name: &str) -> [String; 2] {
+    [0, 1].map(|isolated| {
         format!(
-            "min((SELECT due_at FROM {jobs} WHERE {WAITING} AND task = tasks.value
-                AND isolated = {isolated} ORDER BY due_at LIMIT 1)) - {now}"
+            "(SELECT due_at FROM {} WHERE {WAITING} AND task = {name} AND isolated = {isolated}
+                ORDER BY due_at LIMIT 1) - {now}",
+            indexed("retro_jobs_waiting"),
         )
-    };
-    format!("SELECT {}, {} FROM {tasks}", until(0), until(1))
+    })
+}
+
+/// `$1`: task names. Gives the least of each of those times.
+pub fn next_due(dialect: &Dialect) -> String {
+    let [ordinary, suspect] = until_due(dialect, "tasks.value");
+    format!("SELECT min({ordinary}), min({suspect}) FROM {}", unpaused(dialect))
 }
 
 fn deliveries(dialect: &Dialect) -> String {
