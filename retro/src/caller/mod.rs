@@ -33,7 +33,7 @@ use self::policy::{Policy, StoredBreaker};
 use self::rules::{Matched, Question};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
-use crate::events::ErrorText;
+use crate::events::{ErrorText, Source};
 use crate::{BackoffStrategy, BreakerOpen, Budget, TimedOut};
 
 /// A retry policy for errors of type `E`, built at run time.
@@ -142,7 +142,7 @@ impl<E, T: ?Sized> Caller<E, T> {
         };
         self.backoff("on_error", choose).edit(|policy| {
             policy.describe =
-                Some(|error| ErrorText { text: error, source: error.root().source() });
+                Some(|error| ErrorText { text: error, source: Source::Of(error.root()) });
         })
     }
 

@@ -21,6 +21,7 @@ pub use event::{Event, EventKind};
 #[cfg(feature = "observe")]
 pub use observers::observe;
 pub use text::ErrorText;
+pub(crate) use text::Source;
 
 use crate::Reason;
 

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::fmt::{self, Display};
+use std::ops::Deref;
 
 use crate::chain::Link;
 
@@ -11,17 +12,40 @@ const MOST_CAUSES: usize = 16;
 #[derive(Clone, Copy)]
 pub struct ErrorText<'a> {
     pub(crate) text: &'a dyn Display,
-    pub(crate) source: Option<Link<'a>>,
+    pub(crate) source: Source<'a>,
+}
+
+/// Where its first cause is. An error is asked for that only by a reader that wants it.
+#[derive(Clone, Copy)]
+pub(crate) enum Source<'a> {
+    Known(Option<Link<'a>>),
+    Of(&'a dyn Error),
+    HeldBy(&'a dyn Holder),
+}
+
+pub(crate) trait Holder {
+    fn held_source(&self) -> Option<Link<'_>>;
+}
+
+impl<E: Deref<Target: Error>> Holder for E {
+    fn held_source(&self) -> Option<Link<'_>> {
+        (**self).source()
+    }
 }
 
 impl<'a> ErrorText<'a> {
     pub(crate) fn of(error: &'a impl Error) -> Self {
-        Self { text: error, source: error.source() }
+        Self { text: error, source: Source::Of(error) }
     }
 
     /// As one text, if there are any.
     pub(super) fn causes(&self) -> Option<String> {
-        let causes = std::iter::successors(Some(self.source?), |cause| Error::source(*cause));
+        let first = match self.source {
+            Source::Known(source) => source,
+            Source::Of(error) => error.source(),
+            Source::HeldBy(holder) => holder.held_source(),
+        };
+        let causes = std::iter::successors(Some(first?), |cause| Error::source(*cause));
         let texts: Vec<String> = causes.take(MOST_CAUSES).map(ToString::to_string).collect();
         Some(texts.join(": "))
     }

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 
 use crate::caller::steps::Describer;
-use crate::events::ErrorText;
+use crate::events::{ErrorText, Source};
 
 /// The error is there only to infer `E`.
 pub struct Describe<'a, E>(pub Option<&'a E>);
@@ -27,13 +27,13 @@ impl<E: Error> Describe<'_, E> {
 
 impl<E: Deref<Target: Error> + Display> Holder<E> {
     pub fn text(&self) -> Describer<E> {
-        Some(|error| ErrorText { text: error, source: (**error).source() })
+        Some(|error| ErrorText { text: error, source: Source::HeldBy(error) })
     }
 }
 
 impl<E: Display> OnlyText<E> {
     pub fn text(&self) -> Describer<E> {
-        Some(|error| ErrorText { text: error, source: None })
+        Some(|error| ErrorText { text: error, source: Source::Known(None) })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::store::Claimed;
 use super::{DeadReason, JobId, JobState};
-use crate::events::{CallEvent, ErrorText, Event, EventKind, JobFacts, Origin};
+use crate::events::{CallEvent, ErrorText, Event, EventKind, JobFacts, Origin, Source};
 
 /// What the steps decided, with the error's whole text.
 pub(super) type Decided = Option<Box<(CallEvent, String)>>;
@@ -41,7 +41,8 @@ impl Notice {
         let job = Some(JobFacts { id: self.job.into(), state: self.state.name() });
         let causes =
             self.error.get(1..).filter(|it| !it.is_empty()).map(|it| Causes(it.join(": ")));
-        let describe = |text| ErrorText { text, source: causes.as_ref().map(|it| it as _) };
+        let describe =
+            |text| ErrorText { text, source: Source::Known(causes.as_ref().map(|it| it as _)) };
         let mut ended = Event { attempt: self.attempt, ..Event::new(EventKind::JobEnded, origin) };
         if let Some((decided, text)) = self.decided.as_deref() {
             let error = self.error.first().map(|_| describe(text));
