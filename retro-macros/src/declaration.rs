@@ -165,7 +165,8 @@ pub enum Subject {
 pub enum Action {
     Stop,
     Reject,
-    Requeue,
+    /// With its wait, if it has one.
+    Requeue(Option<Value<Duration>>),
     Backoff(Box<Backoff>),
 }
 

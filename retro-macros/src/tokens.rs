@@ -79,3 +79,8 @@ pub fn follow_moved_self(tokens: TokenStream) -> TokenStream {
     }
     renamed.into_iter().collect()
 }
+
+/// Deref coercion then accepts the value, a reference to it, or an `Arc` of it.
+pub fn borrowed(expression: &TokenStream) -> TokenStream {
+    quote::quote_spanned!(generated_at(first_span(expression))=> &(#expression))
+}

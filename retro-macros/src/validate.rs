@@ -35,7 +35,7 @@ pub fn rules(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
     }
     check_can_hedge(policy, errors);
     if given_to == Macro::Task {
-        check_task_timeouts(policy, errors);
+        check_task_options(policy, errors);
     }
 }
 
@@ -195,13 +195,17 @@ fn check_ends(backoff: &Backoff, policy: &Declaration, given_to: Macro, errors: 
     }
 }
 
-fn check_task_timeouts(policy: &Declaration, errors: &mut Errors) {
+fn check_task_options(policy: &Declaration, errors: &mut Errors) {
     if let Some(error) = &policy.timeout_error {
         errors.add(
             error,
             "a task's timeout needs no error of its own; remove this, and match it \
              with `on = retro::TimedOut`",
         );
+    }
+    if let Some(error) = &policy.breaker_error {
+        errors
+            .add(error, "a task's breaker needs no error, as it only puts jobs back; remove this");
     }
     if let (Some(soft), Some(hard)) = (&policy.soft_timeout, &policy.timeout) {
         if soft.literal.zip(hard.literal).is_some_and(|(soft, hard)| soft >= hard) {

@@ -202,7 +202,7 @@ pub mod __private {
     #[cfg(feature = "__queue")]
     pub mod task {
         pub use crate::queue::task::{
-            Payload, TaskLimits, Verdict, current_attempt, handler, text,
+            Payload, TaskLimits, Verdict, admit, current_attempt, handler, tell_breaker, text,
         };
     }
 }

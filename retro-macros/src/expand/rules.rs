@@ -64,7 +64,10 @@ impl<'a> Rules<'a> {
         let (private, label) = (&self.paths.private, &rule.label);
         let verdict = match &rule.action {
             Action::Reject => generate!(#private::task::Verdict::Reject),
-            Action::Requeue => generate!(#private::task::Verdict::Requeue),
+            Action::Requeue(wait) => {
+                let wait = wait.as_ref().map_or_else(|| generate!(#private::None), strategy::wait);
+                generate!(#private::task::Verdict::requeue_after(#wait))
+            }
             Action::Stop => self.verdict(generate!(#private::Matched::Stop(#label))),
             Action::Backoff(backoff) => {
                 let folded = literal::rule(position, label, backoff, self.paths);

@@ -62,7 +62,7 @@ pub fn modified(mut strategy: TokenStream, backoff: &Backoff, paths: &Paths) -> 
     strategy
 }
 
-fn wait(value: &Value<Duration>) -> TokenStream {
+pub fn wait(value: &Value<Duration>) -> TokenStream {
     match value.literal {
         Some(literal) => duration::to_tokens(literal, first_span(&value.tokens)),
         None => value.tokens.clone(),

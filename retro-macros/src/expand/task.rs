@@ -10,7 +10,7 @@ use super::{Expansion, Paths, docs, strategy};
 use crate::declaration::{Declaration, Macro, RateLimit};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Parameter, Role, Site, take_parameters};
-use crate::tokens::{generated_at, mentions, reads};
+use crate::tokens::{borrowed, generated_at, mentions, reads};
 use crate::{parse, validate};
 
 pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
@@ -211,13 +211,18 @@ impl Task<'_> {
         let private_at = paths.private_at(span);
         let text = quote_spanned!(span=> #private_at::task::text(error));
         let succeed = quote_spanned!(span=> run.succeed(&value));
+        let [admit, record_success, least_wait] = self.breaker_steps();
         generate! {
             let fields = delivery.fields()?;
             let run = delivery.start(#limits);
             #(let #arguments = #values;)*
+            #admit
             let finished = run.finish(#reads_attempt, #function(#(#arguments),*)).await;
             let error = match finished.map(<#result as #private::Fallible>::split) {
-                #private::Ok(#private::Ok(value)) => return #private::Ok(#succeed),
+                #private::Ok(#private::Ok(value)) => {
+                    #record_success
+                    return #private::Ok(#succeed);
+                }
                 #private::Ok(#private::Err(error)) => #private::Some(error),
                 #private::Err(_) => #private::None,
             };
@@ -225,8 +230,24 @@ impl Task<'_> {
             let converted = #private::Convert(error).timeout();
             let ledger = &mut #private::Entries::NEW;
             let verdict = { let error = error.or(converted.as_ref()); #verdict };
-            #private::Ok(run.fail(verdict, ledger, #text, #causes.links().all()))
+            let least_wait = #least_wait;
+            #private::Ok(run.fail(verdict, least_wait, ledger, #text, #causes.links().all()))
         }
+    }
+
+    /// What goes before an attempt, after its success, and after its failure.
+    fn breaker_steps(&self) -> [TokenStream; 3] {
+        let private = &self.paths.private;
+        let Some(breaker) = self.policy.breaker.as_ref().map(borrowed) else {
+            return [generate!(), generate!(), generate!(::core::time::Duration::ZERO)];
+        };
+        let [admit, succeed, fail] = [
+            generate!(#private::task::admit(#breaker)),
+            generate!(pass.succeed(#breaker)),
+            generate!(#private::task::tell_breaker(#breaker, pass, &verdict, timed_out)),
+        ]
+        .map(|step| self.with_parameters(&step));
+        [generate!(let pass = #admit?;), generate!(#succeed;), fail]
     }
 
     /// The body has consumed its arguments, so `code` gets fresh ones for the names that it uses.

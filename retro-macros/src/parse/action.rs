@@ -118,7 +118,7 @@ fn ending(call: &Call, input: ParseStream, given_to: Macro) -> syn::Result<Optio
             );
         }
         "reject" => Action::Reject,
-        "requeue" => Action::Requeue,
+        "requeue" => return requeue(call, input).map(Some),
         _ => return Ok(None),
     };
     if call.arguments.is_some() || input.peek(Token![.]) {
@@ -128,6 +128,19 @@ fn ending(call: &Call, input: ParseStream, given_to: Macro) -> syn::Result<Optio
         );
     }
     Ok(Some(action))
+}
+
+fn requeue(call: &Call, input: ParseStream) -> syn::Result<Action> {
+    let modifier =
+        input.parse::<Option<Token![.]>>()?.map(|_| input.parse::<Call>()).transpose()?;
+    let is_known = modifier.as_ref().is_none_or(|modifier| modifier.name == "after");
+    if call.arguments.is_some() || !is_known || input.peek(Token![.]) {
+        return refuse(
+            &call.name,
+            "write `=> requeue`, or `=> requeue.after(1s)`; it takes nothing else",
+        );
+    }
+    Ok(Action::Requeue(modifier.map(Call::duration).transpose()?))
 }
 
 fn generator(call: Call, given_to: Macro) -> syn::Result<Generator> {

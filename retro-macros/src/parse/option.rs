@@ -28,7 +28,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("rate_limit", &[Macro::Task], "(100, 1m)"),
     ("cancel", &[Macro::Attribute], "token"),
     ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
-    ("breaker", &[Macro::Attribute, Macro::Caller], "&BREAKER"),
+    ("breaker", ALL, "&BREAKER"),
     ("attempt", &[Macro::Attribute, Macro::Task], "attempt"),
     ("on_retry", &[Macro::Attribute, Macro::Caller], "|retry| log(retry.delay())"),
     ("on_give_up", &[Macro::Attribute], "|_| Ok(fallback())"),

@@ -6,7 +6,7 @@ use super::entropy::draw;
 use super::saturating_duration;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Jitter {
+pub(crate) enum Jitter {
     None,
     Spread(Duration),
     Equal,
@@ -14,7 +14,7 @@ pub(super) enum Jitter {
 }
 
 impl Jitter {
-    pub(super) fn apply(self, wait: Duration, cap: Duration) -> Duration {
+    pub(crate) fn apply(self, wait: Duration, cap: Duration) -> Duration {
         let capped = wait.min(cap);
         let nanos = match self {
             Self::None | Self::Spread(Duration::ZERO) => return capped,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub(crate) use generator::Generator;
 use generator::Growth;
-use jitter::Jitter;
+pub(crate) use jitter::Jitter;
 pub use number::{Count, Factor};
 pub(crate) use sequence::Sequence;
 pub use text::ParseBackoffError;

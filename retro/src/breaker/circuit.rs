@@ -25,7 +25,7 @@ static NEXT_ERA: AtomicU64 = AtomicU64::new(1);
 pub(super) struct Circuit {
     failures: u32,
     of_last: u32,
-    open_for: Duration,
+    pub open_for: Duration,
     /// Changes with the state. A result from another era is ignored.
     era: u64,
     state: State,
@@ -115,6 +115,16 @@ impl Circuit {
         match &self.state {
             State::Open(since, _) => wait < self.left(since),
             state => matches!(state, State::ForcedOpen),
+        }
+    }
+
+    /// How long until it may close, unless it is closed.
+    #[cfg(feature = "__queue")]
+    pub fn stays_open_for(&self) -> Option<Duration> {
+        match &self.state {
+            State::Open(since, _) => Some(self.left(since)),
+            State::ForcedOpen => Some(self.open_for),
+            State::Closed(_) | State::ForcedClosed => None,
         }
     }
 

@@ -139,6 +139,18 @@ impl Breaker {
         !self.is_closed() && self.lock().is_open_after(wait)
     }
 
+    #[cfg(feature = "__queue")]
+    pub(crate) fn stays_open_for(&self) -> Option<Duration> {
+        self.lock().stays_open_for()
+    }
+
+    /// `wait`, and a random part of `open_for`, so that what waits does not come back all at once.
+    #[cfg(feature = "__queue")]
+    pub(crate) fn spread(&self, wait: Duration) -> Duration {
+        let open_for = self.lock().open_for;
+        wait.saturating_add(crate::backoff::Jitter::Full.apply(open_for, Duration::MAX))
+    }
+
     #[inline(always)]
     fn summary(&self) -> Ticket {
         Ticket(self.summary.load(Relaxed))

@@ -30,6 +30,14 @@ pub(crate) enum Key {
 }
 
 impl Matched {
+    /// The rules say what a failure is. All else that an attempt returns is an answer.
+    pub(crate) fn fails_breaker(&self, was_dropped: bool) -> bool {
+        match self {
+            Self::Backoff(_, strategy) => !strategy.spares_breaker,
+            Self::Nothing | Self::Stop(_) => was_dropped,
+        }
+    }
+
     pub fn own(position: usize, label: &'static str, strategy: BackoffStrategy) -> Self {
         Self::Backoff(RuleId { key: Key::Own(position), label }, strategy)
     }

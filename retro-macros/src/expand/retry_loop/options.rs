@@ -6,13 +6,12 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::quote_spanned;
 use syn::ext::IdentExt;
 
 use super::RetryLoop;
 use crate::declaration::Value;
 use crate::expand::{literal, strategy};
-use crate::tokens::{first_span, generated_at};
+use crate::tokens::borrowed;
 
 impl RetryLoop<'_> {
     /// A limit that is computed, such as the time left to a deadline, must be computed once.
@@ -135,9 +134,4 @@ impl RetryLoop<'_> {
 
 fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
-}
-
-/// Deref coercion then accepts the value, a reference to it, or an `Arc` of it.
-fn borrowed(expression: &TokenStream) -> TokenStream {
-    quote_spanned!(generated_at(first_span(expression))=> &(#expression))
 }

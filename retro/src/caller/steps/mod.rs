@@ -151,14 +151,9 @@ pub(crate) struct Decision<'a> {
 }
 
 impl Decision<'_> {
-    /// The rules say what a failure is. All else that an attempt returns is an answer.
     pub fn tell_breaker(&self, ticket: Ticket, matched: &Matched, was_dropped: bool) {
         if let Some(breaker) = self.terms.guard() {
-            let has_failed = match matched {
-                Matched::Backoff(_, strategy) => !strategy.spares_breaker,
-                Matched::Nothing | Matched::Stop(_) => was_dropped,
-            };
-            match has_failed {
+            match matched.fails_breaker(was_dropped) {
                 true => breaker.record(ticket, true),
                 false => breaker.record_success(ticket),
             }

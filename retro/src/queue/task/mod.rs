@@ -1,6 +1,7 @@
 //! What `#[retro::task]` expands to: one delivery, from its stored payload to its outcome.
 
 mod attempt;
+mod breaker;
 mod counts;
 mod hold;
 mod outcome;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 pub use attempt::current_attempt;
+pub use breaker::{admit, tell_breaker};
 pub(super) use hold::Hold;
 pub use outcome::Outcome;
 pub use payload::Payload;

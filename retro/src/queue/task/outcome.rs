@@ -39,6 +39,10 @@ pub enum Outcome {
     },
     /// The attempt was dropped through no fault of its own, and spends nothing.
     Released,
+    /// Its breaker is open, so it was not attempted.
+    PutBack {
+        wait: Duration,
+    },
 }
 
 /// An error's text and its causes', cut to what is stored.
@@ -77,16 +81,17 @@ impl Outcome {
         match self {
             Self::Succeeded { .. } => JobState::Succeeded,
             Self::Retry { .. } => JobState::Retrying,
-            Self::Requeue { .. } | Self::Released => JobState::Pending,
+            Self::Requeue { .. } | Self::Released | Self::PutBack { .. } => JobState::Pending,
             Self::Rejected { .. } => JobState::Rejected,
             Self::Dead { .. } => JobState::Dead,
         }
     }
 
     /// What to report once it is stored.
-    pub(crate) fn take_notice(&mut self, hold: &Hold) -> Notice {
+    pub(crate) fn take_notice(&mut self, hold: &Hold) -> Option<Notice> {
         let job = &hold.job;
         let (error, decided, dead) = match self {
+            Self::PutBack { .. } => return None,
             Self::Succeeded { .. } if job.counts.is_some() => {
                 let recovery = CallEvent::Recovery { attempt: job.attempt };
                 (None, Some(Box::new((recovery, String::new()))), None)
@@ -96,7 +101,7 @@ impl Outcome {
             Self::Retry { error, event, .. } => (Some(error), event.take(), None),
             Self::Dead { reason, error, event } => (Some(error), event.take(), Some(*reason)),
         };
-        Notice {
+        Some(Notice {
             task: job.task.clone(),
             job: job.id,
             attempt: job.attempt,
@@ -105,7 +110,7 @@ impl Outcome {
             times: hold.times(),
             decided,
             dead,
-        }
+        })
     }
 
     /// `took` is the time since `job` was claimed.
@@ -138,6 +143,9 @@ impl Outcome {
             Self::Rejected { error } => failing(error),
             Self::Dead { reason, error, .. } => {
                 Settlement { reason: Some(reason.name()), ..failing(error) }
+            }
+            Self::PutBack { wait } => {
+                job.put_back(job.claimed_at + millis(took) + delay_millis(wait))
             }
             Self::Released => Settlement { delay: Some(0), ..ending() },
         }

@@ -16,6 +16,7 @@ use crate::attempt::JobRun;
 use crate::caller::rules::Matched;
 use crate::caller::steps::{Entries, Terms};
 use crate::chain::{Links, Text};
+use crate::events::CallEvent;
 use crate::queue::{DeadReason, events, faithful};
 use crate::time::timer;
 use crate::time::{Stopwatch, Timeline};
@@ -26,6 +27,8 @@ const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 /// After this many requeues in a row each one waits, so that a job cannot spin.
 const FREE_REQUEUES: u64 = 10;
 const REQUEUE_WAIT: Duration = Duration::from_secs(1);
+/// A shorter hint is no cure for that.
+const SHORTEST_REQUEUE_HINT: Duration = Duration::from_millis(10);
 
 pub struct Delivery {
     pub(crate) hold: Arc<Hold>,
@@ -44,7 +47,13 @@ pub struct TaskLimits {
 pub enum Verdict {
     Rule(Matched),
     Reject,
-    Requeue,
+    Requeue(Duration),
+}
+
+impl Verdict {
+    pub fn requeue_after(hint: impl Into<Option<Duration>>) -> Self {
+        Self::Requeue(hint.into().unwrap_or_default())
+    }
 }
 
 /// Exists to state the one bound on a task's error.
@@ -109,6 +118,7 @@ impl Started<'_> {
     pub fn fail(
         &self,
         verdict: Verdict,
+        least_wait: Duration,
         sequences: &mut Entries,
         text: &dyn Display,
         causes: Links<'_, Text>,
@@ -132,10 +142,11 @@ impl Started<'_> {
         let mut decision = call.decision(&terms, None);
         let decided = match verdict {
             Verdict::Reject => return Outcome::Rejected { error },
-            Verdict::Requeue => {
-                let wait = if job.requeues < FREE_REQUEUES { Duration::ZERO } else { REQUEUE_WAIT };
+            Verdict::Requeue(hint) => {
+                let is_spinning = job.requeues >= FREE_REQUEUES && hint < SHORTEST_REQUEUE_HINT;
+                let wait = if is_spinning { REQUEUE_WAIT } else { hint };
                 match decision.after_free_failure(wait) {
-                    Ok(wait) => return Outcome::Requeue { wait, error },
+                    Ok(wait) => return Outcome::Requeue { wait: wait.max(least_wait), error },
                     refused => refused,
                 }
             }
@@ -143,8 +154,12 @@ impl Started<'_> {
                 decision.after_failure(matched).and_then(|grant| decision.after_hook(grant))
             }
         };
-        let event = outbox.get().map(|event| Box::new((*event, text)));
-        match decided {
+        let mut event = outbox.get().copied();
+        if let Some(CallEvent::Retry { wait, .. }) = &mut event {
+            *wait = least_wait.max(*wait);
+        }
+        let event = event.map(|event| Box::new((event, text)));
+        match decided.map(|wait| wait.max(least_wait)) {
             Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error, event },
             Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, event },
         }

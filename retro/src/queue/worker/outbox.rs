@@ -42,7 +42,7 @@ impl Outbox {
     pub fn add(&mut self, hold: &Hold, mut outcome: Outcome) {
         hold.renew_for(None);
         if HAS_READER {
-            self.notices.insert(hold.job.lease(), outcome.take_notice(hold));
+            self.notices.extend(outcome.take_notice(hold).map(|it| (hold.job.lease(), it)));
         }
         self.unsent.push_back(outcome.settle(&hold.job, hold.since.elapsed()));
     }
