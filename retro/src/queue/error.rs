@@ -58,6 +58,9 @@ pub enum Error {
     /// No task can have this name. The text says why.
     #[error("a task's {0}")]
     BadName(String),
+    /// A cron expression or a time zone is wrong. The text names it.
+    #[error("bad schedule: {0}")]
+    BadSchedule(String),
     /// A worker's settings make no sense. The text says why.
     #[error("bad worker: {0}")]
     BadWorker(String),

@@ -125,6 +125,11 @@ impl<T> Job<T> {
         self
     }
 
+    pub(super) fn without_output(self) -> Job<()> {
+        let Self { task, payload, delay, max_retries, unique_key, priority, .. } = self;
+        Job { task, payload, delay, max_retries, unique_key, priority, output: PhantomData }
+    }
+
     pub(super) fn check(self, max_payload: usize) -> Result<NewJob, Error> {
         let Self { task, .. } = self;
         check_name(&task).map_err(|rule| Error::BadJob(format!("a task's {rule}")))?;

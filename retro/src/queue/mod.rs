@@ -42,6 +42,7 @@ mod handle;
 mod job;
 mod pause;
 mod record;
+mod schedule;
 mod state;
 mod stats;
 mod store;
@@ -54,6 +55,7 @@ pub use gauges::TaskGauges;
 pub use handle::JobHandle;
 pub use job::{Job, JobId, Priority};
 pub use record::{JobRecord, RecordedError};
+pub use schedule::{Schedule, ScheduleRecord};
 pub use state::{DeadReason, JobState};
 pub use stats::TaskStats;
 #[doc(inline)]

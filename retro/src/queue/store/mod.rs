@@ -31,6 +31,7 @@ mod operation;
 #[cfg(feature = "queue-postgres")]
 mod postgres;
 mod right_of_way;
+pub(super) mod schedules;
 mod schema;
 mod session;
 #[cfg(feature = "queue-sqlite")]

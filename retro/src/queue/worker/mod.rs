@@ -1,7 +1,8 @@
 //! A worker's settings and its life.
 //!
 //! `scheduler` decides, and `coordinator` carries that out through `slots`, `outbox` and
-//! `exchange`. `leases` and `maintenance` run beside them, so that none can hold up another.
+//! `exchange`. `leases`, `maintenance` and `schedules` run beside them, so that none can hold up
+//! another.
 
 mod backoff;
 mod coordinator;
@@ -12,6 +13,7 @@ mod leases;
 mod maintenance;
 mod outbox;
 mod scheduler;
+mod schedules;
 mod slots;
 mod streak;
 
@@ -29,7 +31,7 @@ use self::outbox::Outbox;
 use self::scheduler::Scheduler;
 use self::slots::Slots;
 use super::store::Tasks;
-use super::{Error, Handler, Queue};
+use super::{Error, Handler, Job, Queue, Schedule};
 use crate::CancellationToken;
 use crate::scope::in_force::outside;
 use crate::time::timer::clamp;
@@ -52,6 +54,7 @@ const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 pub struct Worker {
     queue: Queue,
     handlers: Vec<Handler>,
+    schedules: Vec<schedules::Entry>,
     concurrency: usize,
     fetches_ahead: bool,
     lease: Duration,
@@ -65,6 +68,7 @@ impl Worker {
         Self {
             queue: queue.clone(),
             handlers: Vec::new(),
+            schedules: Vec::new(),
             concurrency: DEFAULT_CONCURRENCY,
             fetches_ahead: true,
             lease: DEFAULT_LEASE,
@@ -76,6 +80,15 @@ impl Worker {
     /// Adds a task. The jobs of tasks that are not registered are left for other workers.
     pub fn register(mut self, handler: Handler) -> Self {
         self.handlers.push(handler);
+        self
+    }
+
+    /// Enqueues `job` at each tick of `schedule`, once however many workers declare `name`.
+    ///
+    /// It first fires at its next tick. Missed ticks become one, and a tick is skipped while the
+    /// last one's job is unfinished. Any worker that has registered the job's task may run it.
+    pub fn schedule<T>(mut self, name: impl Into<String>, schedule: Schedule, job: Job<T>) -> Self {
+        self.schedules.push((name.into(), schedule, job.without_output()));
         self
     }
 
@@ -135,6 +148,7 @@ impl Worker {
         let abandon = CancellationToken::new();
         let _abandon_on_exit = abandon.clone().drop_guard();
         let (handlers, store, holds) = (self.check()?, &self.queue.store, Holds::default());
+        let schedules = schedules::check(&self.queue, &self.schedules)?;
         match shutdown.run_until_cancelled(store.migrate()).await {
             Some(migrated) => _ = migrated?,
             None => return Ok(()),
@@ -154,6 +168,7 @@ impl Worker {
         services.spawn(outside(store.clone().relay_notifications()));
         let maintenance = Maintenance::new(store, tasks, self.retention);
         services.spawn(outside(maintenance.run(leases.beats.clone())));
+        services.spawn(outside(schedules::fire(store.clone(), schedules, shutdown.clone())));
         #[cfg(feature = "metrics")]
         {
             let known = self.handlers.iter().map(|handler| handler.task.to_owned()).collect();
@@ -180,7 +195,7 @@ impl Worker {
 
     fn check(&self) -> Result<HashMap<&'static str, Handler>, Error> {
         let refuse = |cause: &str| Err(Error::BadWorker(cause.to_owned()));
-        if self.handlers.is_empty() {
+        if self.handlers.is_empty() && self.schedules.is_empty() {
             return refuse("it has no task; call `register`");
         } else if self.concurrency == 0 {
             return refuse("its concurrency must be at least 1");

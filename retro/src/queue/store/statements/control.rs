@@ -14,6 +14,11 @@ pub struct Statements {
     pub count_claims: String,
     pub refund_claims: String,
     pub forget_claims: String,
+    pub lock_schedule: String,
+    pub schedule: String,
+    pub visit_schedule: String,
+    pub forget_definitions: String,
+    pub schedules: String,
 }
 
 impl Statements {
@@ -58,6 +63,23 @@ impl Statements {
             forget_claims: format!(
                 "DELETE FROM retro_claims WHERE task = $1
                     AND claimed_at <= {now} - (SELECT max(span) FROM retro_claims WHERE task = $1)"
+            ),
+            lock_schedule: format!("SELECT 1 WHERE {}", try_lock("'schedule ' || $1")),
+            schedule: format!(
+                "SELECT {now}, (SELECT max(fired_at) FROM retro_schedules WHERE name = $1),
+                    (SELECT next_at FROM retro_schedules WHERE name = $1 AND definition = $2)"
+            ),
+            // Zero stands for no time.
+            visit_schedule: "INSERT INTO retro_schedules (name, definition, task, next_at, fired_at, declared_at)
+                VALUES ($1, $2, $3, nullif($4, 0), nullif($5, 0), $6)
+                ON CONFLICT (name, definition) DO UPDATE SET task = $3, next_at = excluded.next_at,
+                    fired_at = excluded.fired_at, declared_at = $6"
+                .into(),
+            forget_definitions:
+                "DELETE FROM retro_schedules WHERE name = $1 AND declared_at < $2".into(),
+            schedules: format!(
+                "SELECT name, definition, task, next_at, fired_at, {now} - declared_at
+                FROM retro_schedules ORDER BY name, definition"
             ),
         }
     }
