@@ -3,11 +3,12 @@
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
-use retro::queue::JobId;
+use retro::queue::{JobId, JobState};
 
+use crate::commands::STATES;
 use crate::terminal;
 
-/// Inspect a retro queue, and handle its dead letters.
+/// Inspect a retro queue, control its tasks, and handle its dead letters.
 #[derive(Parser)]
 #[command(name = "retro", version)]
 pub struct Arguments {
@@ -29,6 +30,14 @@ pub enum Command {
         #[arg(long, value_name = "N")]
         max_dead: Option<u64>,
     },
+    /// List jobs, oldest first
+    List {
+        /// Only those in this state
+        #[arg(long, value_parser = state)]
+        state: Option<JobState>,
+        #[command(flatten)]
+        page: Page,
+    },
     /// Show a job, with its payload and recent errors
     Show { id: JobId },
     /// Cancel a job that has not finished
@@ -36,23 +45,24 @@ pub enum Command {
     /// Jobs that were given up on
     #[command(subcommand)]
     Dead(DeadCommand),
+    /// Keep every worker from starting a task's jobs
+    Pause { task: String },
+    /// End a pause
+    Resume { task: String },
+    /// List the schedules, with their next ticks
+    Schedules,
+    /// Upgrade the queue's tables
+    Migrate {
+        /// Create the queue if there is none
+        #[arg(long)]
+        create: bool,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum DeadCommand {
     /// List dead letters, oldest first
-    List {
-        /// Only this task's
-        #[arg(long)]
-        task: Option<String>,
-        /// Start after this id, for the next page
-        #[arg(long, value_name = "ID")]
-        after: Option<JobId>,
-        /// The most to list
-        #[arg(long, default_value_t = 50)]
-        #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
-        limit: u32,
-    },
+    List(Page),
     /// Run dead letters again
     Replay(Selection),
     /// Delete dead letters for good
@@ -66,6 +76,20 @@ pub enum DeadCommand {
 }
 
 #[derive(Args)]
+pub struct Page {
+    /// Only this task's
+    #[arg(long)]
+    pub task: Option<String>,
+    /// Start after this id, for the next page
+    #[arg(long, value_name = "ID")]
+    pub after: Option<JobId>,
+    /// The most to list
+    #[arg(long, default_value_t = 50)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub limit: u32,
+}
+
+#[derive(Args)]
 #[group(required = true, multiple = false)]
 pub struct Selection {
     /// One dead letter
@@ -76,6 +100,12 @@ pub struct Selection {
     /// All of them
     #[arg(long)]
     all: bool,
+}
+
+fn state(text: &str) -> Result<JobState, String> {
+    let known =
+        STATES.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text.trim()));
+    known.ok_or_else(|| format!("the states are {}", STATES.map(|it| it.to_string()).join(", ")))
 }
 
 pub fn parse() -> Result<Arguments, ExitCode> {

@@ -1,8 +1,8 @@
 //! What each command does. `table` and `json` print its report.
 
-use retro::queue::{Error, JobId, JobRecord, JobState, Queue, TaskStats};
+use retro::queue::{Error, JobId, JobRecord, JobState, Queue, ScheduleRecord, TaskStats};
 
-use crate::arguments::{Arguments, Command, DeadCommand, Selection};
+use crate::arguments::{Arguments, Command, DeadCommand, Page, Selection};
 use crate::terminal;
 
 type Outcome = Result<Report, Box<dyn std::error::Error>>;
@@ -22,10 +22,22 @@ pub enum Report {
     Stats { tasks: Vec<TaskStats>, max_dead: Option<u64> },
     Job(JobRecord),
     DeadLetters { jobs: Vec<JobRecord>, next: Option<JobId> },
+    Jobs { jobs: Vec<JobRecord>, next: Option<JobId> },
     Changed { verb: &'static str, jobs: u64 },
+    Paused { task: String, is_known: bool },
+    Resumed { task: String, was_paused: bool },
+    Schedules(Vec<ScheduleRecord>),
+    Migrated(bool),
 }
 
 impl Report {
+    pub fn warning(&self) -> Option<String> {
+        let Self::Paused { task, is_known: false } = self else { return None };
+        Some(format!(
+            "warning: no worker or job has the task `{task}`; if that is a typo, resume it"
+        ))
+    }
+
     pub fn alarm(&self) -> Option<String> {
         let Self::Stats { tasks, max_dead: Some(most) } = self else { return None };
         let dead: u64 = tasks.iter().map(|task| task.count(JobState::Dead)).sum();
@@ -36,7 +48,16 @@ impl Report {
 pub async fn run(arguments: &Arguments) -> Outcome {
     let url =
         arguments.url.as_deref().ok_or("no queue is named; pass --url URL or set RETRO_URL")?;
-    let queue = Queue::open_existing(&as_url(url)).await?;
+    let queue = match (Queue::open_existing(&as_url(url)).await, &arguments.command) {
+        (Err(_), Command::Migrate { create: true }) => {
+            Queue::open(&as_url(url)).await?.close().await;
+            return Ok(Report::Migrated(true));
+        }
+        (Err(error @ Error::NotAQueue(_)), Command::Migrate { .. }) => {
+            return Err(format!("{error}; to make one, pass --create").into());
+        }
+        (opened, _) => opened?,
+    };
     let outcome = run_on(&queue, &arguments.command).await;
     queue.close().await;
     outcome
@@ -63,10 +84,21 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
             }
             Report::Changed { verb: "cancelled", jobs: 1 }
         }
-        Command::Dead(DeadCommand::List { task, after, limit }) => {
-            let mut jobs = queue.list_dead(task.as_deref(), *after, limit + 1).await?;
-            let has_more = !jobs.split_off(jobs.len().min(*limit as usize)).is_empty();
-            Report::DeadLetters { next: jobs.last().map(JobRecord::id).filter(|_| has_more), jobs }
+        Command::Pause { task } => {
+            Report::Paused { task: task.clone(), is_known: queue.pause(task).await? }
+        }
+        Command::Resume { task } => {
+            Report::Resumed { task: task.clone(), was_paused: queue.resume(task).await? }
+        }
+        Command::Schedules => Report::Schedules(queue.schedules().await?),
+        Command::Migrate { .. } => Report::Migrated(queue.migrate().await?),
+        Command::List { state, page } => {
+            let (jobs, next) = list(queue, *state, page).await?;
+            Report::Jobs { jobs, next }
+        }
+        Command::Dead(DeadCommand::List(page)) => {
+            let (jobs, next) = list(queue, Some(JobState::Dead), page).await?;
+            Report::DeadLetters { jobs, next }
         }
         Command::Dead(DeadCommand::Replay(Selection { id, task, .. })) => {
             let jobs = match id {
@@ -79,6 +111,18 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
             purge(queue, selection, *yes).await?
         }
     })
+}
+
+/// Also gives the id to go on after, if there are more.
+async fn list(
+    queue: &Queue,
+    state: Option<JobState>,
+    Page { task, after, limit }: &Page,
+) -> Result<(Vec<JobRecord>, Option<JobId>), Error> {
+    let mut jobs = queue.list(task.as_deref(), state, *after, limit + 1).await?;
+    let has_more = !jobs.split_off(jobs.len().min(*limit as usize)).is_empty();
+    let next = jobs.last().map(JobRecord::id).filter(|_| has_more);
+    Ok((jobs, next))
 }
 
 async fn purge(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use retro::queue::{JobId, JobRecord, TaskStats};
+use retro::queue::{JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -17,10 +17,20 @@ pub fn render(report: &Report) -> String {
             serde_json::to_string(&json!({ "tasks": Value::from_iter(tasks.iter().map(counts)) }))
         }
         Report::Job(job) => serde_json::to_string(&Job::of(job)),
-        Report::DeadLetters { jobs, next } => {
+        Report::DeadLetters { jobs, next } | Report::Jobs { jobs, next } => {
             serde_json::to_string(&Page { jobs: jobs.iter().map(Job::of).collect(), next: *next })
         }
         Report::Changed { verb, jobs } => serde_json::to_string(&BTreeMap::from([(verb, jobs)])),
+        Report::Paused { task, is_known } => {
+            Ok(json!({ "paused": task, "known": is_known }).to_string())
+        }
+        Report::Resumed { task, was_paused } => {
+            Ok(json!({ "resumed": task, "was_paused": was_paused }).to_string())
+        }
+        Report::Schedules(all) => {
+            Ok(json!({ "schedules": Value::from_iter(all.iter().map(schedule)) }).to_string())
+        }
+        Report::Migrated(has_changed) => Ok(json!({ "migrated": has_changed }).to_string()),
     };
     // JSON allows these raw in a string, but it may be going to a terminal.
     let escape = |character: char| match character {
@@ -33,7 +43,22 @@ pub fn render(report: &Report) -> String {
 
 fn counts(task: &TaskStats) -> Value {
     let counts = STATES.map(|state| (state.to_string(), json!(task.count(state))));
-    Value::from_iter(counts.into_iter().chain([("task".to_owned(), json!(task.task()))]))
+    let mut stats = Value::from_iter(counts);
+    stats["task"] = json!(task.task());
+    stats["paused"] = json!(task.is_paused());
+    stats["oldest_due_ms"] = json!(task.oldest_due().map(|age| age.as_millis()));
+    stats
+}
+
+fn schedule(schedule: &ScheduleRecord) -> Value {
+    json!({
+        "name": schedule.name(),
+        "definition": schedule.definition(),
+        "task": schedule.task(),
+        "next_at": schedule.next_at().map(millis),
+        "fired_at": schedule.fired_at().map(millis),
+        "declared": schedule.is_declared(),
+    })
 }
 
 #[derive(Serialize)]
@@ -47,6 +72,7 @@ struct Job<'a> {
     id: JobId,
     task: &'a str,
     state: String,
+    priority: &'static str,
     reason: Option<String>,
     attempts: u64,
     created_at: u128,
@@ -75,6 +101,7 @@ impl<'a> Job<'a> {
             id: job.id(),
             task: job.task(),
             state: job.state().to_string(),
+            priority: if job.priority() == Priority::High { "high" } else { "normal" },
             reason: job.reason().map(|reason| reason.to_string()),
             attempts: job.attempts(),
             created_at: millis(job.created_at()),

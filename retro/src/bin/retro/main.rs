@@ -1,4 +1,4 @@
-//! The `retro` command: inspects a queue, and handles its dead letters.
+//! The `retro` command: inspects a queue, controls its tasks, and handles its dead letters.
 
 mod arguments;
 mod commands;
@@ -24,6 +24,9 @@ async fn main() -> ExitCode {
         // A reader such as `head` may have had enough.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return fail(&error),
         _ => {}
+    }
+    if let Some(warning) = report.warning() {
+        terminal::complain(&warning);
     }
     match report.alarm() {
         Some(alarm) => {

@@ -1,54 +1,117 @@
 //! Reports for people.
 
 use std::iter::once;
+use std::time::Duration;
 
 use httpdate::fmt_http_date;
-use retro::queue::JobRecord;
+use retro::queue::{JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
 
 use crate::commands::{Report, STATES};
 use crate::terminal::{counted, escape};
 
 /// A list shows this much of an error, and `show` all of it.
 const ERROR_WIDTH: usize = 80;
+/// A due job that has waited less than this is no news.
+const NOTABLE_WAIT: Duration = Duration::from_secs(10);
 
 pub fn render(report: &Report) -> String {
     match report {
         Report::Stats { tasks, .. } if tasks.is_empty() => "no jobs".to_owned(),
-        Report::Stats { tasks, .. } => {
-            let header =
-                once("TASK".to_owned()).chain(STATES.map(|state| state.to_string().to_uppercase()));
-            let rows = tasks.iter().map(|task| {
-                once(task.task().to_owned())
-                    .chain(STATES.map(|state| task.count(state).to_string()))
-                    .collect()
-            });
-            align(once(header.collect()).chain(rows))
-        }
+        Report::Stats { tasks, .. } => stats(tasks),
         Report::Job(job) => describe(job),
         Report::DeadLetters { jobs, .. } if jobs.is_empty() => "no dead letters".to_owned(),
         Report::DeadLetters { jobs, next } => {
-            let header =
-                ["ID", "TASK", "ATTEMPTS", "REASON", "DIED", "LAST ERROR"].map(String::from);
-            let table = align(once(header.to_vec()).chain(jobs.iter().map(summarise)));
-            table
-                + &next.map(|id| format!("\nthere are more: add --after {id}")).unwrap_or_default()
+            table(["ID", "TASK", "ATTEMPTS", "REASON", "DIED", "LAST ERROR"], jobs, dead_letter)
+                + &more(*next)
+        }
+        Report::Jobs { jobs, .. } if jobs.is_empty() => "no jobs".to_owned(),
+        Report::Jobs { jobs, next } => {
+            table(["ID", "TASK", "STATE", "ATTEMPTS", "CREATED", "LAST ERROR"], jobs, summarise)
+                + &more(*next)
         }
         Report::Changed { verb, jobs } => format!("{verb} {}", counted(*jobs, "job")),
+        Report::Paused { task, .. } => format!("paused {}", escape(task)),
+        Report::Resumed { task, was_paused: true } => format!("resumed {}", escape(task)),
+        Report::Resumed { task, .. } => format!("{} was not paused", escape(task)),
+        Report::Schedules(all) if all.is_empty() => "no schedules".to_owned(),
+        Report::Schedules(all) => {
+            table(["NAME", "TASK", "TICKS", "LAST FIRED", "NEXT"], all, schedule)
+        }
+        Report::Migrated(true) => "migrated".to_owned(),
+        Report::Migrated(false) => "already up to date".to_owned(),
     }
 }
 
-fn summarise(job: &JobRecord) -> Vec<String> {
-    let mut error = job.errors().last().map(ToString::to_string).unwrap_or_default();
+/// The last two columns are there only while some task is held up.
+fn stats(tasks: &[TaskStats]) -> String {
+    let is_held_up = |task: &TaskStats| task.is_paused() || task.oldest_due() >= Some(NOTABLE_WAIT);
+    let extra = if tasks.iter().any(is_held_up) { 2 } else { 0 };
+    let header = once("TASK".to_owned())
+        .chain(STATES.map(|state| state.to_string().to_uppercase()))
+        .chain(["OLDEST_DUE", "PAUSED"].map(String::from).into_iter().take(extra));
+    let rows = tasks.iter().map(|task| {
+        let age = task.oldest_due().map_or("-".to_owned(), |age| format!("{}s", age.as_secs()));
+        let paused = if task.is_paused() { "paused" } else { "-" };
+        once(task.task().to_owned())
+            .chain(STATES.map(|state| task.count(state).to_string()))
+            .chain([age, paused.to_owned()].into_iter().take(extra))
+            .collect()
+    });
+    align(once(header.collect()).chain(rows))
+}
+
+fn table<T, const N: usize>(header: [&str; N], items: &[T], row: fn(&T) -> [String; N]) -> String {
+    align(once(header.map(String::from)).chain(items.iter().map(row)).map(Vec::from))
+}
+
+fn more(next: Option<JobId>) -> String {
+    next.map(|id| format!("\nthere are more: add --after {id}")).unwrap_or_default()
+}
+
+fn shorten(mut error: String) -> String {
     if let Some((end, _)) = error.char_indices().nth(ERROR_WIDTH) {
         error.replace_range(end.., "…");
     }
-    vec![
+    error
+}
+
+fn last_error(job: &JobRecord) -> String {
+    shorten(job.errors().last().map(ToString::to_string).unwrap_or_default())
+}
+
+fn dead_letter(job: &JobRecord) -> [String; 6] {
+    [
         job.id().to_string(),
         job.task().to_owned(),
         job.attempts().to_string(),
         job.reason().map(|reason| reason.to_string()).unwrap_or_default(),
         job.finished_at().map(fmt_http_date).unwrap_or_default(),
-        error,
+        last_error(job),
+    ]
+}
+
+fn summarise(job: &JobRecord) -> [String; 6] {
+    [
+        job.id().to_string(),
+        job.task().to_owned(),
+        job.state().to_string(),
+        job.attempts().to_string(),
+        fmt_http_date(job.created_at()),
+        last_error(job),
+    ]
+}
+
+fn schedule(schedule: &ScheduleRecord) -> [String; 5] {
+    let next = match schedule.is_declared() {
+        true => schedule.next_at().map_or("never".to_owned(), fmt_http_date),
+        false => "stopped: no worker declares it".to_owned(),
+    };
+    [
+        schedule.name().to_owned(),
+        schedule.task().to_owned(),
+        schedule.definition().to_owned(),
+        schedule.fired_at().map_or("never".to_owned(), fmt_http_date),
+        next,
     ]
 }
 
@@ -57,6 +120,7 @@ fn describe(job: &JobRecord) -> String {
         ("id", Some(job.id().to_string())),
         ("task", Some(job.task().to_owned())),
         ("state", Some(job.state().to_string())),
+        ("priority", (job.priority() == Priority::High).then(|| "high".to_owned())),
         ("reason", job.reason().map(|reason| reason.to_string())),
         ("attempts", Some(job.attempts().to_string())),
         ("created", Some(fmt_http_date(job.created_at()))),
