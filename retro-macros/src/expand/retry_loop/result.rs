@@ -57,7 +57,7 @@ impl RetryLoop<'_> {
     /// Every use has the return type's span, so one that is no `Result` gives a single error there.
     pub(super) fn fallible(&self) -> TokenStream {
         let (private, Output { result, span, .. }) = (&self.paths.private, self.output);
-        if self.is_plain() {
+        if self.is_plain() && self.policy.breaker.is_none() && !cfg!(feature = "events") {
             return quote_spanned!(generated_at(*span)=> <#result as #private::Fallible>);
         }
         let (located, span) = (self.paths.private_at(*span), generated_at(*span));
