@@ -33,7 +33,8 @@ pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
     let paths = Paths::of(&policy);
     let name =
         policy.task_name.clone().unwrap_or_else(|| function.signature.ident.unraw().to_string());
-    let mut code = single_attempt(&function, &policy, &paths);
+    let mut code =
+        single_attempt(&function, &policy, &paths, &keep_used(&attribute, parameters.as_deref()));
     if let Some(parameters) = parameters.filter(|_| cfg!(feature = "queue")) {
         let task = Task { policy: &policy, paths: &paths, function: &function, parameters, name };
         task.check_limits(&mut errors);
@@ -42,10 +43,18 @@ pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
     Expansion { code, errors }
 }
 
+/// A parameter that only the policy reads, such as its breakers, is not unused.
+fn keep_used(attribute: &TokenStream, parameters: Option<&[Parameter]>) -> TokenStream {
+    let names = parameters.into_iter().flatten().map(|parameter| &parameter.name);
+    let read = names.filter(|name| reads(attribute.clone(), name));
+    generate!(#(let _ = &#read;)*)
+}
+
 fn single_attempt(
     function: &Function,
     policy: &Declaration,
     Paths { private, .. }: &Paths,
+    uses: &TokenStream,
 ) -> TokenStream {
     let site = Site::find(function);
     // Without the feature this is a stand-in beside an error.
@@ -56,7 +65,8 @@ fn single_attempt(
     let attempt = policy.attempt.as_ref().map(|name| generate!(let #name = #current;));
     let mut body = site.attempt.clone();
     body.set_span(generated_at(body.span()));
-    let statements = if attempt.is_some() { quote!(#attempt #body) } else { body.stream() };
+    let is_bare = attempt.is_none() && uses.is_empty();
+    let statements = if is_bare { body.stream() } else { quote!(#uses #attempt #body) };
     function.rebuild(&docs::section(policy), &site.surround(statements))
 }
 
