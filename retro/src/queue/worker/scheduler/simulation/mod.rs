@@ -1,12 +1,15 @@
-//! Several schedulers on one modelled queue, through seeded histories of results, crashes, pauses
-//! and outages. A scheduler is no public API, and only here does it run without a clock.
+//! Several schedulers on one modelled queue, through seeded histories of results, crashes, pauses,
+//! outages and `controls`. A scheduler is no public API, and only here does it run without a clock.
+
+mod controls;
 
 use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Event, Fetched, Move, Order, Scheduler};
+use self::controls::{Controls, Task};
+use super::{Event, Fetched, Move, Order, Request, Scheduler};
 use crate::queue::worker::streak::{Streak, heartbeat};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -26,6 +29,8 @@ enum State {
 }
 
 struct Row {
+    task: Task,
+    is_urgent: bool,
     state: State,
     due_at: Duration,
     token: u64,
@@ -38,12 +43,15 @@ struct Row {
 
 #[derive(Clone, Copy)]
 struct Delivery {
+    task: Task,
     job: usize,
     token: u64,
     lapses: u8,
     was_due_at: Duration,
     claimed_at: Duration,
     bytes: usize,
+    /// Its breaker refused it.
+    put_back_until: Option<Duration>,
 }
 
 struct Worker {
@@ -89,6 +97,9 @@ struct Tally {
     lapses: u32,
     fetched_ahead: u32,
     handed_back: u32,
+    put_back: u32,
+    limited: u32,
+    ticks: u32,
 }
 
 struct World<'a> {
@@ -96,6 +107,7 @@ struct World<'a> {
     now: Duration,
     down_until: Duration,
     rows: Vec<Row>,
+    controls: Controls,
     /// The deliveries of workers that were killed or paused, as a job and a token.
     excused: Vec<(usize, u64)>,
     tally: &'a mut Tally,
@@ -106,13 +118,15 @@ impl World<'_> {
         TICK * self.rng.random_range(0..most)
     }
 
-    fn add_job(&mut self) {
+    fn add_job(&mut self, task: Task) {
         let takes = match self.rng.random_range(0..20) {
             0 => self.ticks(120),
             1..4 => self.ticks(6),
             _ => Duration::ZERO,
         };
         let row = Row {
+            task,
+            is_urgent: self.rng.random_bool(0.1),
             state: State::Waiting,
             due_at: self.ticks(3) * 20,
             token: 0,
@@ -132,7 +146,49 @@ impl World<'_> {
     }
 
     fn until_due(&self, suspects: bool) -> Option<Duration> {
-        self.waiting(suspects).map(|(_, row)| row.due_at.saturating_sub(self.now)).min()
+        let due = self
+            .waiting(suspects)
+            .filter_map(|(_, row)| Some(self.room(row.task).1?.max(row.due_at)));
+        due.min().map(|at| at.saturating_sub(self.now))
+    }
+
+    fn room(&self, task: Task) -> (usize, Option<Duration>) {
+        let is_counted = |row: &&Row| row.task == task && row.state == State::Running;
+        let running =
+            if task == Task::FewAtOnce { self.rows.iter().filter(is_counted).count() } else { 0 };
+        self.controls.room(task, running, self.now)
+    }
+
+    /// The due jobs that a claim takes, in order.
+    fn choose(&self, request: Request) -> Vec<usize> {
+        let due = self.waiting(request.is_for_suspect).filter(|(_, row)| row.due_at <= self.now);
+        let mut due: Vec<_> =
+            due.map(|(job, row)| (!row.is_urgent, row.due_at, row.token, job)).collect();
+        due.sort();
+        let (mut chosen, mut has_lapsed) = (Vec::<usize>::new(), false);
+        for (.., job) in due {
+            let Row { task, lapses, .. } = self.rows[job];
+            if chosen.iter().filter(|job| self.rows[**job].task == task).count()
+                >= self.room(task).0
+            {
+                continue;
+            }
+            has_lapsed |= lapses > 0;
+            let is_ahead = chosen.len() >= request.free;
+            if chosen.len() == request.most || (is_ahead && (has_lapsed || task.is_limited())) {
+                break;
+            }
+            chosen.push(job);
+        }
+        chosen
+    }
+
+    fn visit_schedule(&mut self, definition: usize) {
+        let is_unfinished = |row: &Row| row.task == Task::Scheduled && row.state != State::Finished;
+        if self.controls.visit(definition, self.now) && !self.rows.iter().any(is_unfinished) {
+            self.add_job(Task::Scheduled);
+            self.tally.ticks += 1;
+        }
     }
 
     fn crash(&mut self, worker: &mut Worker) {
@@ -149,6 +205,11 @@ impl World<'_> {
                 worker.paused_until = self.now + self.ticks(80);
             }
             2 => self.down_until = self.down_until.max(self.now + self.ticks(80)),
+            3 if self.now >= self.controls.paused_until => {
+                self.controls.paused_since = self.now;
+                self.controls.paused_until = self.now + self.ticks(80);
+            }
+            4..8 => self.controls.open_until = self.now + self.ticks(80),
             _ => {}
         }
     }
@@ -190,8 +251,21 @@ impl World<'_> {
         worker.alarm = worker.scheduler.alarm(now);
     }
 
-    fn start(&mut self, worker: &mut Worker, delivery: Delivery) {
-        worker.running.push((delivery, self.now + self.rows[delivery.job].takes));
+    fn start(&mut self, worker: &mut Worker, mut delivery: Delivery) {
+        let Controls { paused_since, paused_until, open_until, .. } = self.controls;
+        let mut takes = self.rows[delivery.job].takes;
+        if delivery.task == Task::Guarded && self.now < open_until {
+            (delivery.put_back_until, takes) = (Some(open_until + self.ticks(10)), Duration::ZERO);
+        }
+        worker.running.push((delivery, self.now + takes));
+        let is_paused = (paused_since + Duration::from_secs(1)..paused_until).contains(&self.now);
+        assert!(delivery.task != Task::Pausing || !is_paused, "started while paused");
+        let is_excused = self.excused.contains(&(delivery.job, delivery.token));
+        assert!(
+            !delivery.task.is_limited() || delivery.claimed_at == self.now || is_excused,
+            "a limited job waited"
+        );
+        self.tally.limited += u32::from(delivery.task.is_limited());
         assert!(worker.running.len() <= worker.concurrency, "over its concurrency");
         assert!(self.now - delivery.claimed_at <= Duration::from_millis(250), "started late");
         let suspects = worker.running.iter().filter(|(running, _)| running.lapses >= 3);
@@ -247,17 +321,24 @@ impl World<'_> {
             worker.held.retain(|held| (held.job, held.token) != (delivery.job, delivery.token));
             self.settle(delivery, has_run);
         }
-        let due = self.waiting(request.is_for_suspect).filter(|(_, row)| row.due_at <= self.now);
-        let mut due: Vec<_> = due.map(|(job, row)| (row.due_at, row.token, job)).collect();
-        due.sort();
-        let unlapsed = due.iter().take_while(|(.., job)| self.rows[*job].lapses == 0).count();
-        due.truncate(request.most.min(unlapsed.max(request.free)));
-        let mut bytes_ahead = 0;
-        let take = |(position, (was_due_at, _, job)): (usize, (Duration, u64, usize))| {
+        let (due, mut bytes_ahead) = (self.choose(request), 0);
+        let take = |(position, job): (usize, usize)| {
             let row = &mut self.rows[job];
+            let was_due_at = row.due_at;
             (row.state, row.token, row.due_at) = (State::Running, row.token + 1, self.now + LEASE);
-            let Row { token, lapses, bytes, .. } = *row;
-            let job = Delivery { job, token, lapses, was_due_at, claimed_at: self.now, bytes };
+            let Row { task, token, lapses, bytes, .. } = *row;
+            let claimed_at = self.now;
+            let job = Delivery {
+                task,
+                job,
+                token,
+                lapses,
+                was_due_at,
+                claimed_at,
+                bytes,
+                put_back_until: None,
+            };
+            self.controls.claims.extend((task == Task::FewInASpan).then_some(claimed_at));
             worker.held.push(job);
             bytes_ahead += if position < request.free { 0 } else { bytes };
             self.tally.fetched_ahead += u32::from(position >= request.free);
@@ -286,6 +367,9 @@ impl World<'_> {
         if !has_run {
             self.tally.handed_back += 1;
             (row.state, row.due_at) = (State::Waiting, delivery.was_due_at);
+        } else if let Some(until) = delivery.put_back_until {
+            self.tally.put_back += 1;
+            (row.state, row.due_at) = (State::Waiting, until);
         } else if row.failures_left > 0 {
             (row.state, row.due_at, row.lapses) = (State::Waiting, retry_at, 0);
             row.failures_left -= 1;
@@ -298,6 +382,7 @@ impl World<'_> {
     fn check_is_fair(&self, worker: &Worker) {
         let waiting = || worker.scheduler.waiting.iter().map(|(fetched, _)| fetched.job);
         assert!(waiting().all(|job| job.lapses == 0), "a lapsed job is held ahead");
+        assert!(waiting().all(|job| !job.task.is_limited()), "a limited job is held ahead");
         assert!(
             waiting().all(|job| self.now - job.claimed_at < Duration::from_millis(250)),
             "held too long"
@@ -334,19 +419,34 @@ impl World<'_> {
 
 fn play(seed: u64, tally: &mut Tally) {
     let (rng, now) = (Rng::seed_from_u64(seed), Duration::ZERO);
-    let mut world =
-        World { rng, now, down_until: now, rows: Vec::new(), excused: Vec::new(), tally };
-    (0..world.rng.random_range(1..40)).for_each(|_| world.add_job());
+    let mut world = World {
+        rng,
+        now,
+        down_until: now,
+        rows: Vec::new(),
+        controls: Controls::default(),
+        excused: Vec::new(),
+        tally,
+    };
+    // Half of the histories use no control.
+    let tasks = if seed.is_multiple_of(2) { 1 } else { Task::ENQUEUED.len() };
+    for _ in 0..world.rng.random_range(1..40) {
+        let task = Task::ENQUEUED[world.rng.random_range(0..tasks)];
+        world.add_job(task);
+    }
     let count = world.rng.random_range(1..4);
     let mut workers: Vec<Worker> =
         (0..count).map(|_| Worker::new(world.rng.random_range(1..5))).collect();
     while world.rows.iter().any(|row| row.state != State::Finished) {
         assert!(world.now < Duration::from_secs(300), "a job never ended");
-        for worker in &mut workers {
+        for (number, worker) in workers.iter_mut().enumerate() {
             if world.now < FAULTS_END {
                 world.strike(worker);
             }
             if world.now >= worker.paused_until {
+                if tasks > 1 && (world.down_until..FAULTS_END).contains(&world.now) {
+                    world.visit_schedule(number % 2);
+                }
                 world.step(worker);
                 world.check_is_busy(worker);
                 world.check_is_fair(worker);
@@ -367,6 +467,7 @@ fn every_history_ends_every_job_within_the_limits() {
     assert!(
         [tally.crashes, tally.suspects, tally.lapses, tally.fetched_ahead, tally.handed_back]
             .iter()
+            .chain(&[tally.put_back, tally.limited, tally.ticks])
             .all(|count| *count > 500),
         "{tally:?}"
     );
