@@ -124,6 +124,14 @@ impl Observer {
         })
     }
 
+    pub async fn script(&mut self, script: &str) -> sqlx::Result<()> {
+        let script = sqlx::raw_sql(AssertSqlSafe(script));
+        match self {
+            Self::Sqlite(sqlite) => script.execute(sqlite).await.map(drop),
+            Self::Postgres(postgres) => script.execute(postgres).await.map(drop),
+        }
+    }
+
     pub async fn number(&mut self, query: impl sqlx::SqlSafeStr) -> sqlx::Result<Option<i64>> {
         match self {
             Self::Sqlite(sqlite) => sqlx::query_scalar(query).fetch_optional(sqlite).await,

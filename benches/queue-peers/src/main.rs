@@ -1,10 +1,11 @@
 //! The durable queue beside apalis and graphile_worker. It starts its own PostgreSQL.
 //!
-//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads` and `steady`. The
-//! part `ours` is only retro's drain.
+//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads`, `steady` and
+//! `controls`. The part `ours` is only retro's drain.
 
 mod apalis;
 mod contender;
+mod controls;
 mod graphile;
 mod growth;
 mod ours;
@@ -64,6 +65,11 @@ fn main() -> anyhow::Result<()> {
         }
         if wants("steady") {
             run(growth::steady(&database))?;
+        }
+        if wants("controls") {
+            controls::limits(&database)?;
+            controls::neighbours(&database)?;
+            run(controls::upgrade(&database))?;
         }
         if wants("latency") {
             ours::latency(&database)?;
