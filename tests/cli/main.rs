@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 
-use retro::queue::{Job, Queue};
+use retro::queue::{Job, Queue, Schedule};
 use retro_tests::on_both_stores;
 use retro_tests::store::{Store, start};
 use retro_tests::tasks::Step::*;
@@ -14,6 +14,8 @@ on_both_stores!(
     stats_count_every_task_and_can_raise_an_alarm,
     show_and_list_escape_stored_text,
     cancel_and_replay_change_only_what_they_can,
+    tasks_are_paused_and_jobs_and_schedules_listed,
+    only_migrate_and_pause_upgrade,
     purge_asks_first,
     purge_deletes_only_what_it_asked_about,
 );
@@ -117,6 +119,60 @@ async fn cancel_and_replay_change_only_what_they_can(store: Store) {
     assert_eq!(run(&store.url, "dead replay 1").out, "replayed 1 job\n");
     assert_eq!(run_json(&store.url, "dead replay --task scripted"), json!({ "replayed": 2 }));
     assert_eq!(queue.count_dead(None).await.unwrap(), 0);
+}
+
+async fn tasks_are_paused_and_jobs_and_schedules_listed(store: Store) {
+    let (queue, url) = (populate(&store).await, &store.url);
+    let paused = run(url, "pause new");
+    assert_eq!((paused.status, &*paused.out, &*paused.err), (0, "paused new\n", ""));
+    let typo = run(url, "pause nwe");
+    assert!(typo.status == 0 && typo.err.contains("no worker or job has the task `nwe`"));
+    let stats = run(url, "stats").out;
+    assert!(
+        stats.contains("OLDEST_DUE  PAUSED\n") && stats.matches("paused\n").count() == 2,
+        "{stats}"
+    );
+    let new = &run_json(url, "stats")["tasks"][0];
+    assert!(new["paused"] == true && new["oldest_due_ms"].is_u64(), "{new}");
+    assert_eq!(run(url, "resume nwe").out, "resumed nwe\n");
+    assert_eq!(run(url, "resume nwe").out, "nwe was not paused\n");
+
+    let ids = |arguments| {
+        let page = run_json(url, arguments);
+        Value::from_iter(page["jobs"].as_array().unwrap().iter().map(|job| job["id"].clone()))
+    };
+    assert_eq!(ids("list --state Pending"), json!([5]));
+    assert_eq!(ids("list --task scripted --after 2"), json!([3, 4]));
+    assert_eq!(ids("list --task scripted --state succeeded"), json!([4]));
+    assert!(!run(url, "list").out.contains('\u{1b}'));
+    assert!(run(url, "list --state done").err.contains("the states are pending, "));
+
+    assert_eq!(run(url, "schedules").out, "no schedules\n");
+    let nightly = Schedule::cron("0 3 * * *", "Europe/Berlin").unwrap();
+    let _running = start(worker(&queue).0.schedule("nightly", nightly, job([])));
+    retro_tests::eventually("it is listed", async || {
+        run(url, "schedules").out.contains("nightly  scripted  0 3 * * * in Europe/Berlin")
+    })
+    .await;
+    assert!(run_json(url, "schedules")["schedules"][0]["next_at"].is_u64());
+}
+
+async fn only_migrate_and_pause_upgrade(store: Store) {
+    store.load_revision_0().await;
+    for arguments in ["stats", "show 1", "list", "schedules", "dead list", "cancel 8"] {
+        assert_eq!(run(&store.url, arguments).status, 0, "{arguments}");
+    }
+    assert!(!store.has_table("retro_tasks").await);
+    assert_eq!(run(&store.url, "migrate").out, "migrated\n");
+    assert_eq!(run_json(&store.url, "migrate"), json!({ "migrated": false }));
+}
+
+#[test]
+fn migrate_creates_a_queue_only_when_told_to() {
+    let store = Store::sqlite();
+    assert!(run(&store.url, "migrate").status == 1 && !store.path("jobs.db").exists());
+    assert_eq!(run(&store.url, "migrate --create").status, 0);
+    assert_eq!(run(&store.url, "stats").out, "no jobs\n");
 }
 
 async fn purge_asks_first(store: Store) {

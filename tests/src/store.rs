@@ -112,6 +112,27 @@ impl Store {
         Queue::open(&self.url).await.unwrap()
     }
 
+    /// Fills it as the first release left it, with a job in every state.
+    pub async fn load_revision_0(&self) {
+        let sqlite = include_bytes!("../fixtures/v1.sqlite");
+        self.load(sqlite, include_str!("../fixtures/v1.postgres.sql")).await;
+    }
+
+    pub async fn load(&self, sqlite: &[u8], postgres: &str) {
+        match self.cluster {
+            Some(_) => self.connect().await.run(postgres).await,
+            None => std::fs::write(self.path("jobs.db"), sqlite).unwrap(),
+        }
+    }
+
+    pub async fn has_table(&self, name: &str) -> bool {
+        let count = AssertSqlSafe(format!("SELECT count(*) FROM {name}"));
+        match self.connect().await {
+            Sql::Sqlite(mut it) => sqlx::query(count).execute(&mut it).await.is_ok(),
+            Sql::Postgres(mut it) => sqlx::query(count).execute(&mut it).await.is_ok(),
+        }
+    }
+
     /// A connection that goes around retro, and around any pooler.
     pub async fn connect(&self) -> Sql {
         match &self.cluster {

@@ -1,6 +1,7 @@
 //! Durable tasks. Nearly every test runs on both stores.
 
 mod bad_values;
+mod breakers;
 mod connections;
 mod dead_letters;
 mod enqueue;
@@ -10,11 +11,18 @@ mod fetching_ahead;
 mod fleet;
 mod gauges;
 mod growth;
+mod limits;
+mod limits_on_a_fleet;
 mod opening;
 mod outcomes;
+mod pause;
 mod plans;
 mod poolers;
+mod priority;
+mod process;
 mod processes;
+mod schedules;
+mod upgrading;
 mod workers;
 
 use retro::queue::{Error, JobHandle, JobRecord};

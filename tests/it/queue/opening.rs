@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use retro::queue::{DeadReason, Error, JobState, Queue};
+use retro::queue::{DeadReason, Error, JobState, Priority, Queue};
 use retro_tests::on_both_stores;
 use retro_tests::store::{Store, start};
 use retro_tests::tasks::{job, worker};
@@ -18,6 +18,7 @@ on_both_stores!(
     a_foreign_table_is_refused,
     it_runs_on_the_callers_pool_of_one,
     version_1_opens_whole_and_runs_on,
+    revision_1_opens_whole_and_runs_on,
 );
 
 async fn many_can_create_it_at_once_beside_an_applications_tables(store: Store) {
@@ -81,12 +82,25 @@ async fn it_runs_on_the_callers_pool_of_one(store: Store) {
 }
 
 async fn version_1_opens_whole_and_runs_on(store: Store) {
-    match store.cluster {
-        Some(_) => store.connect().await.run(include_str!("../../fixtures/v1.postgres.sql")).await,
-        None => {
-            fs::write(store.path("jobs.db"), include_bytes!("../../fixtures/v1.sqlite")).unwrap()
-        }
-    }
+    store.load_revision_0().await;
+    assert_opens_whole_and_runs_on(&store).await;
+}
+
+async fn revision_1_opens_whole_and_runs_on(store: Store) {
+    let sqlite = include_bytes!("../../fixtures/v1.1.sqlite");
+    store.load(sqlite, include_str!("../../fixtures/v1.1.postgres.sql")).await;
+    let queue = store.open().await;
+    assert_eq!(queue.inspect(8.into()).await.unwrap().priority(), Priority::High);
+    let stats = queue.stats().await.unwrap();
+    let paused = stats.iter().filter(|task| task.is_paused()).map(|task| task.task());
+    assert_eq!(paused.collect::<Vec<_>>(), ["rationed"]);
+    let [schedule] = &queue.schedules().await.unwrap()[..] else { panic!() };
+    assert_eq!((schedule.name(), schedule.definition()), ("yearly", "0 0 1 1 * in Europe/Berlin"));
+    assert_eq!(store.connect().await.numbers("SELECT jobs FROM retro_claims").await, [1]);
+    assert_opens_whole_and_runs_on(&store).await;
+}
+
+async fn assert_opens_whole_and_runs_on(store: &Store) {
     let queue = store.open().await;
     let mut records = Vec::new();
     for id in 1..=8 {

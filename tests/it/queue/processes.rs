@@ -1,7 +1,7 @@
 //! Real worker processes, killed and paused.
 
 use std::collections::{HashMap, HashSet};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::SystemTime;
 
 use rand::rngs::Xoshiro256PlusPlus as Rng;
@@ -10,9 +10,10 @@ use retro::queue::{DeadReason, Job, JobState};
 use retro_tests::script::{millis, secs};
 use retro_tests::store::{Store, reaches};
 use retro_tests::{eventually, on_both_stores};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::sleep;
 
+use super::process::{Process, WORKER, log, logged};
 use super::{failure, last_error};
 
 on_both_stores!(
@@ -20,47 +21,6 @@ on_both_stores!(
     a_job_that_kills_its_worker_dies_alone,
     a_paused_worker_cannot_overwrite_a_newer_result,
 );
-
-const WORKER: &str = env!("CARGO_BIN_EXE_worker");
-
-/// Dropping it is `kill -9`.
-struct Process(Child);
-
-impl Process {
-    fn start(store: &Store, lease_millis: u32) -> Self {
-        Self::start_by(Command::new(WORKER), store, &store.url, lease_millis)
-    }
-
-    fn start_by(mut command: Command, store: &Store, url: &str, lease_millis: u32) -> Self {
-        command.arg(url).arg(store.path("")).arg(lease_millis.to_string());
-        Self(command.stdin(Stdio::piped()).spawn().unwrap())
-    }
-
-    fn signal(&self, name: &str) {
-        assert!(
-            Command::new("kill").args([name, &self.0.id().to_string()]).status().unwrap().success()
-        );
-    }
-
-    fn stop(mut self) {
-        drop(self.0.stdin.take());
-        assert!(self.0.wait().unwrap().success());
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
-fn logged(millis: u64, fails_first: bool) -> Job<Value> {
-    Job::named("logged", json!({ "millis": millis, "fails_first": fails_first }))
-}
-
-fn log(store: &Store) -> String {
-    std::fs::read_to_string(store.path("log")).unwrap_or_default()
-}
 
 /// Two workers are never killed or paused, and suffer only the database's troubles.
 async fn kills_pauses_outages_and_silences_lose_no_job(store: Store) {
@@ -135,47 +95,6 @@ async fn kills_pauses_outages_and_silences_lose_no_job(store: Store) {
          but none of the {} that healthy workers ran",
         done_by_healthy.len(),
     );
-}
-
-async fn the_released_worker_and_this_one_share_a_queue(store: Store) {
-    let built = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/released-worker"))
-        .output()
-        .unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let program = String::from_utf8(built.stdout).unwrap();
-    let (queue, mut sql) = (store.open().await, store.connect().await);
-    let released = Process::start_by(Command::new(program.trim()), &store, &store.url, 30_000);
-    let current = Process::start(&store, 30_000);
-    // Only this one's lines have a third word.
-    let starts = |words: usize| {
-        let is_counted =
-            |line: &&str| line.starts_with("start") && line.split(' ').count() == words;
-        log(&store).lines().filter(is_counted).count()
-    };
-    let mut jobs = 0;
-    eventually("both run many", async || {
-        queue.enqueue_all((0..60).map(|n| logged(n % 5, n % 3 == 0))).await.unwrap();
-        jobs += 60;
-        sleep(millis(30)).await;
-        starts(2).min(starts(3)) > 500
-    })
-    .await;
-    let succeeded = "SELECT count(*) FROM retro_jobs WHERE state = 'succeeded'";
-    eventually("all succeed", async || sql.numbers(succeeded).await == [jobs]).await;
-    [released, current].into_iter().for_each(Process::stop);
-    assert_eq!((starts(2) + starts(3)) as i64, jobs + jobs / 3);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "builds the released commit"]
-async fn the_released_worker_shares_sqlite() {
-    the_released_worker_and_this_one_share_a_queue(Store::sqlite()).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL, and builds the released commit"]
-async fn the_released_worker_shares_postgres() {
-    the_released_worker_and_this_one_share_a_queue(Store::postgres()).await;
 }
 
 /// Its claim waits on a lock until it has been stopped, so it never reads the reply.

@@ -1,10 +1,15 @@
-//! Fills an empty queue with a job in every state: `make_fixture URL`.
+//! Fills an empty queue with a job in every state, and a row in every table: `make_fixture URL`.
 
 use std::time::Duration;
 
-use retro::queue::{JobState, Queue};
+use retro::queue::{JobState, Priority, Queue, Schedule, Worker};
 use retro_tests::store::{reaches, start};
 use retro_tests::tasks::{Step, job, worker};
+
+#[retro::task(on = _ => stop, concurrency = 2, rate_limit = (10, 1h))]
+async fn rationed() -> Result<(), String> {
+    Ok(())
+}
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -25,7 +30,15 @@ async fn main() -> anyhow::Result<()> {
     running.task.abort();
     tokio::time::sleep(Duration::from_millis(200)).await;
     queue.enqueue(job([])).await?.cancel().await?;
-    queue.enqueue(job([])).await?;
+    queue.enqueue(job([]).priority(Priority::High)).await?;
+
+    let yearly = Schedule::cron("0 0 1 1 *", "Europe/Berlin")?;
+    let worker = Worker::new(&queue).register(rationed::handler());
+    let running = start(worker.schedule("yearly", yearly, rationed::job()));
+    queue.enqueue(rationed::job()).await?.wait().await?;
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    running.stop().await?;
+    queue.pause("rationed").await?;
     queue.close().await;
     Ok(())
 }

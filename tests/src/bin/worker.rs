@@ -1,14 +1,15 @@
 //! A worker process for tests to kill and pause: `worker URL FOLDER LEASE_MS`.
 //!
-//! It shuts down when its standard input closes, so it never outlives its test.
+//! It shuts down when its standard input closes, so it never outlives its test. With
+//! `CONTROLLED` set, it also has limited tasks and a schedule.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use retro::CancellationToken;
-use retro::queue::{Queue, Worker};
+use retro::queue::{Queue, Schedule, Worker};
 
 /// Appends a line when it starts, and another when it succeeds.
 #[retro::task(on = _ => constant(20ms), max_retries = 3, attempt = attempt)]
@@ -22,6 +23,29 @@ async fn logged(#[state] log: &File, millis: u64, fails_first: bool) -> io::Resu
         return Err(io::Error::other("first attempt"));
     }
     note("done")
+}
+
+#[retro::task(on = _ => stop, concurrency = 6, attempt = attempt)]
+async fn few_at_once(#[state] log: &File) -> io::Result<()> {
+    stamp(log, "enter", &attempt)?;
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    stamp(log, "leave", &attempt)
+}
+
+#[retro::task(on = _ => stop, rate_limit = (100, 2s), attempt = attempt)]
+async fn few_in_a_span(#[state] log: &File) -> io::Result<()> {
+    stamp(log, "pass", &attempt)
+}
+
+#[retro::task(on = _ => stop)]
+async fn tick() -> io::Result<()> {
+    Ok(())
+}
+
+fn stamp(mut log: &File, event: &str, attempt: &retro::Attempt) -> io::Result<()> {
+    let (id, process) = (attempt.job_id().unwrap(), std::process::id());
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis();
+    log.write_all(format!("{event} {id} {process} {now}\n").as_bytes())
 }
 
 #[retro::task(on = _ => stop)]
@@ -57,7 +81,15 @@ async fn main() -> anyhow::Result<()> {
 
     let folder = PathBuf::from(folder);
     let log = OpenOptions::new().create(true).append(true).open(folder.join("log"))?;
-    let worker = Worker::new(&open(url).await?)
+    let mut worker = Worker::new(&open(url).await?);
+    if std::env::var_os("CONTROLLED").is_some() {
+        worker = worker
+            .register(few_at_once::handler(log.try_clone()?))
+            .register(few_in_a_span::handler(log.try_clone()?))
+            .register(tick::handler())
+            .schedule("tick", Schedule::every(Duration::from_millis(500)), tick::job());
+    }
+    let worker = worker
         .register(logged::handler(log))
         .register(poison::handler())
         .register(stubborn::handler(folder))
