@@ -32,6 +32,7 @@
 //! | `sqlx`, `reqwest`, `http` | Modules of those names, which know the errors worth retrying |
 //! | `tower`, `reqwest-middleware` | `retro::tower::RetryLayer`, and `retro::reqwest::RetryMiddleware` |
 //! | `queue-sqlite`, `queue-postgres` | `retro::queue` and `#[retro::task]`: durable jobs |
+//! | `cron` | `Schedule::cron`, for a queue's recurring jobs |
 //! | `cli` | The `retro` command, which inspects a queue |
 
 #![warn(missing_docs)]
@@ -177,10 +178,10 @@ pub use retro_macros::retro;
 /// `name::handler(..)`. Parameters marked `#[state]` go to `handler`. The others go to `job`, and
 /// are stored as a JSON object keyed by name.
 ///
-/// It takes `name`, `on`, `max_retries`, `max_duration`, `timeout`, `soft_timeout`, `attempt` and
-/// `crate`. Its rules have two more actions, `reject` and `requeue`, and a limit must bound each
-/// backoff. The error needs only `Display`. See [`queue`] for an example, and the manual's
-/// `docs/tasks.md` for the reference.
+/// It takes `name`, `on`, `max_retries`, `max_duration`, `timeout`, `soft_timeout`, `concurrency`,
+/// `rate_limit`, `breaker`, `attempt` and `crate`. Its rules have two more actions, `reject` and
+/// `requeue`, and a limit must bound each backoff. The error needs only `Display`. See [`queue`] for
+/// an example, and the manual's `docs/tasks.md` and `docs/controlling.md` for the reference.
 #[cfg(feature = "__queue")]
 pub use retro_macros::task;
 /// Declares a durable task. It needs the feature `queue-sqlite` or `queue-postgres`.

@@ -12,6 +12,7 @@ pages! {
     readme: "README.md",
     clients: "docs/clients.md",
     coming_from: "docs/coming-from.md",
+    controlling: "docs/controlling.md",
     matching: "docs/matching.md",
     #[cfg(feature = "events")]
     observing: "docs/observing.md",
