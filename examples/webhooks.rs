@@ -1,12 +1,12 @@
-//! Durable webhook deliveries on SQLite, against a loopback server that misbehaves.
+//! Durable webhook deliveries on SQLite, against loopback servers that misbehave.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::Client;
-use retro::CancellationToken;
 use retro::queue::{Queue, Worker};
+use retro::{Breaker, Breakers, CancellationToken};
 use retro_examples::{Reply, Server};
 
 #[derive(Debug, thiserror::Error)]
@@ -23,18 +23,24 @@ enum Hook {
 
 #[retro::task(
     name = "webhooks.deliver",
-    on = Hook::RateLimited { wait } => constant(30s).after(*wait).max_retries(8),
+    on = Hook::RateLimited { wait } => constant(30s).after(*wait).max_retries(8).spare_breaker(),
     on = Hook::Gone => reject,
     on = _ => exponential(2, 100ms).cap(10m).equal_jitter().max_retries(2),
     timeout = 500ms,
+    rate_limit = (20, 1s),
+    breaker = breakers.get(&host),
     attempt = attempt,
 )]
-async fn deliver(#[state] http: &Client, url: String, body: String) -> Result<u16, Hook> {
-    let path = url.rsplit('/').next().unwrap_or_default();
-    println!("  /{path}: attempt {} after {:.1?}", attempt.number(), attempt.elapsed());
+async fn deliver(
+    #[state] http: &Client,
+    #[state] breakers: &Breakers<String>,
+    host: String,
+    path: String,
+) -> Result<u16, Hook> {
     // Delivery is at least once, so the receiver gets a key with which to spot a repeat.
     let key = attempt.job_id().map(|id| id.to_string()).unwrap_or_default();
-    let response = http.post(&url).header("Idempotency-Key", key).body(body).send().await?;
+    let request = http.post(format!("{host}{path}")).header("Idempotency-Key", key);
+    let response = request.body("{}").send().await?;
     match response.status().as_u16() {
         status @ 200..300 => Ok(status),
         410 => Err(Hook::Gone),
@@ -45,6 +51,21 @@ async fn deliver(#[state] http: &Client, url: String, body: String) -> Result<u1
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let queue =
+        Queue::open(&format!("sqlite://{}", folder.path().join("jobs.db").display())).await?;
+    let breakers = Breakers::new(Breaker::new(8, 10, Duration::from_millis(500)), 1_000);
+    let worker = Worker::new(&queue).register(deliver::handler(retro_examples::client(), breakers));
+    let shutdown = CancellationToken::new();
+    let worker = tokio::spawn(worker.run(shutdown.clone()));
+
+    each_kind_of_failure(&queue).await?;
+    one_host_is_down(&queue).await?;
+    shutdown.cancel();
+    Ok(worker.await??)
+}
+
+async fn each_kind_of_failure(queue: &Queue) -> anyhow::Result<()> {
     let is_repaired = Arc::new(AtomicBool::new(false));
     let repair = Arc::clone(&is_repaired);
     let server = Server::start(move |path, earlier| match (path, earlier) {
@@ -57,19 +78,14 @@ async fn main() -> anyhow::Result<()> {
     })
     .await?;
 
-    let folder = tempfile::tempdir()?;
-    let queue =
-        Queue::open(&format!("sqlite://{}", folder.path().join("jobs.db").display())).await?;
-    let shutdown = CancellationToken::new();
-    let worker = Worker::new(&queue).register(deliver::handler(retro_examples::client()));
-    let worker = tokio::spawn(worker.run(shutdown.clone()));
-
-    let paths = ["limited", "flaky", "hangs", "gone", "broken"];
-    let jobs = paths.map(|path| deliver::job(format!("{}/{path}", server.url), "{}".to_owned()));
+    let paths = ["/limited", "/flaky", "/hangs", "/gone", "/broken"];
+    let jobs = paths.map(|path| deliver::job(server.url.clone(), path.to_owned()));
     for (path, job) in paths.iter().zip(queue.enqueue_all(jobs).await?) {
-        match job.wait().await {
-            Ok(status) => println!("/{path}: delivered, {status}"),
-            Err(error) => println!("/{path}: {error}"),
+        let result = job.wait().await;
+        let attempts = queue.inspect(job.id()).await?.attempts();
+        match result {
+            Ok(status) => println!("{path}: delivered, {status}, at attempt {attempts}"),
+            Err(error) => println!("{path}: {error}"),
         }
     }
 
@@ -80,6 +96,30 @@ async fn main() -> anyhow::Result<()> {
         let status: u16 = queue.handle(dead.id()).await?.wait().await?;
         println!("Job {}: delivered, {status}", dead.id());
     }
-    shutdown.cancel();
-    Ok(worker.await??)
+    Ok(())
+}
+
+async fn one_host_is_down(queue: &Queue) -> anyhow::Result<()> {
+    const JOBS: usize = 30;
+    const OUTAGE: Duration = Duration::from_secs(3);
+    let start = Instant::now();
+    let status = move || if start.elapsed() < OUTAGE { 503 } else { 200 };
+    let down = Server::start(move |_, _| Reply::status(status(), "")).await?;
+    let healthy = Server::start(|_, _| Reply::status(200, "")).await?;
+
+    println!("\nOne of two hosts is down for {OUTAGE:?}. Each gets {JOBS} jobs.");
+    let mut batches = Vec::new();
+    for (name, host) in [("healthy", &healthy), ("down", &down)] {
+        let jobs = vec![deliver::job(host.url.clone(), "/events".to_owned()); JOBS];
+        batches.push((name, host, queue.enqueue_all(jobs).await?));
+    }
+    for (name, host, jobs) in batches {
+        let mut delivered = 0;
+        for job in jobs {
+            delivered += usize::from(job.wait().await.is_ok());
+        }
+        let (time, requests) = (start.elapsed(), host.requests());
+        println!("{name}: {delivered} delivered after {time:.1?}, by {requests} requests");
+    }
+    Ok(())
 }
