@@ -16,6 +16,7 @@ on_both_stores!(
     cancel_and_replay_change_only_what_they_can,
     tasks_are_paused_and_jobs_and_schedules_listed,
     only_migrate_and_pause_upgrade,
+    a_group_is_listed_replayed_and_purged,
     purge_asks_first,
     purge_deletes_only_what_it_asked_about,
 );
@@ -82,7 +83,14 @@ scripted  0        0          0        0         1          0         3     0
 
 async fn show_and_list_escape_stored_text(store: Store) {
     populate(&store).await;
-    for arguments in ["show 1", "dead list", "show 1 --json", "dead list --json"] {
+    for arguments in [
+        "show 1",
+        "dead list",
+        "dead groups",
+        "show 1 --json",
+        "dead list --json",
+        "dead groups --json",
+    ] {
         let out = run(&store.url, arguments).out;
         assert!(out.contains("[2J\\nforged"), "{out}");
         assert!(!out.contains(['\u{1b}', '\u{9b}', '\u{202e}', '\0']), "{out}");
@@ -173,6 +181,30 @@ fn migrate_creates_a_queue_only_when_told_to() {
     assert!(run(&store.url, "migrate").status == 1 && !store.path("jobs.db").exists());
     assert_eq!(run(&store.url, "migrate --create").status, 0);
     assert_eq!(run(&store.url, "stats").out, "no jobs\n");
+}
+
+async fn a_group_is_listed_replayed_and_purged(store: Store) {
+    let queue = populate(&store).await;
+    let groups = run_json(&store.url, "dead groups");
+    let [largest, other] = [0, 1].map(|place| groups["groups"][place]["key"].as_str().unwrap());
+    assert_eq!(
+        (&groups["groups"][0]["count"], &groups["groups"][0]["error"]),
+        (&json!(2), &json!("unknown"))
+    );
+    let table = run(&store.url, "dead groups --limit 1").out;
+    assert!(table.contains(&format!("{largest}  2      scripted  not_retriable")), "{table}");
+    assert!(table.ends_with("unknown\nthere are 1 more: raise --limit\n"), "{table}");
+
+    assert_eq!(run(&store.url, &format!("dead replay --group {largest}")).out, "replayed 2 jobs\n");
+    assert_eq!(queue.dead_ids(None).await.unwrap(), [1.into()]);
+    let gone = run(&store.url, &format!("dead purge --yes --group {largest}"));
+    assert_eq!((gone.status, gone.err.contains("no group has that key")), (1, true));
+    let purged = run_with_input(&store.url, &format!("dead purge --group {other}"), "y\n");
+    assert_eq!(
+        (&*purged.err, &*purged.out),
+        ("Delete 1 dead letter for good? [y/N] ", "purged 1 job\n")
+    );
+    assert_eq!(run(&store.url, "dead groups").out, "no dead letters\n");
 }
 
 async fn purge_asks_first(store: Store) {

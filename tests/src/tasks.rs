@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use retro::queue::{Job, Queue, Worker};
+use retro::queue::{Job, JobState, Queue, Worker};
 use retro::{Attempt, CancellationToken};
 use serde::{Deserialize, Serialize};
 
@@ -92,4 +92,22 @@ pub fn job(steps: impl IntoIterator<Item = Step>) -> Job<u64> {
 pub fn worker(queue: &Queue) -> (Worker, Arc<Log>) {
     let log = Arc::new(Log::default());
     (Worker::new(queue).register(scripted::handler(Arc::clone(&log))), log)
+}
+
+/// Dies of this error.
+#[retro::task(on = _ => stop)]
+pub async fn fail(error: String) -> Result<u64, String> {
+    Err(error)
+}
+
+/// Enqueues jobs of these two tasks, and runs a worker until they have finished.
+pub async fn run_all(queue: &Queue, jobs: impl IntoIterator<Item = Job<u64>>) {
+    let jobs = queue.enqueue_all(jobs).await.unwrap();
+    let running = crate::store::start(worker(queue).0.register(fail::handler()));
+    for job in jobs.iter().rev() {
+        if !matches!(job.state().await.unwrap(), JobState::Dead | JobState::Succeeded) {
+            let _ = job.wait().await;
+        }
+    }
+    running.stop().await.unwrap();
 }

@@ -1,5 +1,7 @@
 //! Jobs that were given up on. They are kept until someone replays or purges them.
 
+use std::collections::HashSet;
+
 use super::{Error, JobId, JobRecord, JobState, Queue};
 
 /// In these methods `task` narrows the dead letters to one task, and `None` is all of them.
@@ -53,7 +55,21 @@ impl Queue {
     ///
     /// [`Error::Database`]
     pub async fn replay_all(&self, task: Option<&str>) -> Result<u64, Error> {
-        let replayed = self.store.replay(&self.store.replayable_ids(task).await?).await?;
+        self.replay_ids(&self.store.replayable_ids(task, |_| true).await?).await
+    }
+
+    /// As [`replay_all`](Self::replay_all), for those of these jobs that are dead.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn replay_listed(&self, ids: &[JobId]) -> Result<u64, Error> {
+        let listed: HashSet<JobId> = ids.iter().copied().collect();
+        self.replay_ids(&self.store.replayable_ids(None, |id| listed.contains(&id)).await?).await
+    }
+
+    async fn replay_ids(&self, ids: &[JobId]) -> Result<u64, Error> {
+        let replayed = self.store.replay(ids).await?;
         self.store.wake_workers();
         Ok(replayed)
     }

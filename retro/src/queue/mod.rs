@@ -38,6 +38,7 @@ mod error;
 mod events;
 mod faithful;
 mod gauges;
+mod groups;
 mod handle;
 mod job;
 mod pause;
@@ -52,6 +53,7 @@ mod worker;
 
 pub use error::Error;
 pub use gauges::TaskGauges;
+pub use groups::DeadGroup;
 pub use handle::JobHandle;
 pub use job::{Job, JobId, Priority};
 pub use record::{JobRecord, RecordedError};

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{DeadReason, Error, JobId, JobState, Priority, Queue};
 
+pub(super) const WORKER_DIED: &str = "its worker died or lost its lease, for the fifth time";
+
 /// A job as it stood when it was read. Times are the database's.
 ///
 /// It displays as one line, with its last error.
@@ -148,6 +150,12 @@ impl StoredError {
     /// A history that was edited into nonsense is no reason to lose the job.
     pub fn list(column: Option<&str>) -> Vec<Self> {
         column.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// Reads only the last. No string holds what it looks for, as a string's quotes are escaped.
+    pub fn last(column: Option<&str>) -> Option<Self> {
+        let elements = column?.strip_suffix(']')?;
+        serde_json::from_str(&elements[elements.rfind(r#"{"attempt":"#)?..]).ok()
     }
 }
 

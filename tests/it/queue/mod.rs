@@ -10,6 +10,7 @@ mod events;
 mod fetching_ahead;
 mod fleet;
 mod gauges;
+mod groups;
 mod growth;
 mod limits;
 mod limits_on_a_fleet;

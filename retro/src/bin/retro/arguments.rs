@@ -63,6 +63,16 @@ pub enum Command {
 pub enum DeadCommand {
     /// List dead letters, oldest first
     List(Page),
+    /// Group dead letters by their cause, largest first
+    Groups {
+        /// Only this task's
+        #[arg(long)]
+        task: Option<String>,
+        /// The most groups to list
+        #[arg(long, default_value_t = 50)]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+    },
     /// Run dead letters again
     Replay(Selection),
     /// Delete dead letters for good
@@ -97,6 +107,9 @@ pub struct Selection {
     /// All of this task's
     #[arg(long)]
     pub task: Option<String>,
+    /// All of this group's, as `retro dead groups` names it
+    #[arg(long, value_name = "KEY")]
+    pub group: Option<String>,
     /// All of them
     #[arg(long)]
     all: bool,

@@ -1,6 +1,8 @@
 //! What each command does. `table` and `json` print its report.
 
-use retro::queue::{Error, JobId, JobRecord, JobState, Queue, ScheduleRecord, TaskStats};
+use retro::queue::{
+    DeadGroup, Error, JobId, JobRecord, JobState, Queue, ScheduleRecord, TaskStats,
+};
 
 use crate::arguments::{Arguments, Command, DeadCommand, Page, Selection};
 use crate::terminal;
@@ -23,6 +25,7 @@ pub enum Report {
     Job(JobRecord),
     DeadLetters { jobs: Vec<JobRecord>, next: Option<JobId> },
     Jobs { jobs: Vec<JobRecord>, next: Option<JobId> },
+    Groups { groups: Vec<DeadGroup>, more: usize },
     Changed { verb: &'static str, jobs: u64 },
     Paused { task: String, is_known: bool },
     Resumed { task: String, was_paused: bool },
@@ -100,10 +103,16 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
             let (jobs, next) = list(queue, Some(JobState::Dead), page).await?;
             Report::DeadLetters { jobs, next }
         }
-        Command::Dead(DeadCommand::Replay(Selection { id, task, .. })) => {
-            let jobs = match id {
-                Some(id) => queue.replay(*id).await.map(|()| 1)?,
-                None => queue.replay_all(task.as_deref()).await?,
+        Command::Dead(DeadCommand::Groups { task, limit }) => {
+            let mut groups = queue.dead_groups(task.as_deref()).await?;
+            let more = groups.split_off(groups.len().min(*limit as usize)).len();
+            Report::Groups { groups, more }
+        }
+        Command::Dead(DeadCommand::Replay(Selection { id, task, group, .. })) => {
+            let jobs = match (id, group) {
+                (Some(id), _) => queue.replay(*id).await.map(|()| 1)?,
+                (_, Some(key)) => queue.replay_listed(&members(queue, key).await?).await?,
+                _ => queue.replay_all(task.as_deref()).await?,
             };
             Report::Changed { verb: "replayed", jobs }
         }
@@ -125,17 +134,25 @@ async fn list(
     Ok((jobs, next))
 }
 
+async fn members(queue: &Queue, key: &str) -> Result<Vec<JobId>, Box<dyn std::error::Error>> {
+    let groups = queue.dead_groups(None).await?;
+    let group = groups.iter().find(|group| group.key().eq_ignore_ascii_case(key.trim()));
+    let group = group.ok_or("no group has that key; `retro dead groups` lists them")?;
+    Ok(group.ids().to_vec())
+}
+
 async fn purge(
     queue: &Queue,
-    Selection { id, task, .. }: &Selection,
+    Selection { id, task, group, .. }: &Selection,
     is_confirmed: bool,
 ) -> Outcome {
-    let ids = match id {
-        Some(id) => match queue.inspect(*id).await?.state() {
+    let ids = match (id, group) {
+        (Some(id), _) => match queue.inspect(*id).await?.state() {
             JobState::Dead => vec![*id],
             state => return Err(Error::NotDead(*id, state).into()),
         },
-        None => queue.dead_ids(task.as_deref()).await?,
+        (_, Some(key)) => members(queue, key).await?,
+        _ => queue.dead_ids(task.as_deref()).await?,
     };
     let count = ids.len() as u64;
     let question = format!("Delete {} for good?", terminal::counted(count, "dead letter"));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use retro::queue::{JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
+use retro::queue::{DeadGroup, JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -19,6 +19,10 @@ pub fn render(report: &Report) -> String {
         Report::Job(job) => serde_json::to_string(&Job::of(job)),
         Report::DeadLetters { jobs, next } | Report::Jobs { jobs, next } => {
             serde_json::to_string(&Page { jobs: jobs.iter().map(Job::of).collect(), next: *next })
+        }
+        Report::Groups { groups, more } => {
+            Ok(json!({ "groups": Value::from_iter(groups.iter().map(group)), "more": more })
+                .to_string())
         }
         Report::Changed { verb, jobs } => serde_json::to_string(&BTreeMap::from([(verb, jobs)])),
         Report::Paused { task, is_known } => {
@@ -48,6 +52,18 @@ fn counts(task: &TaskStats) -> Value {
     stats["paused"] = json!(task.is_paused());
     stats["oldest_due_ms"] = json!(task.oldest_due().map(|age| age.as_millis()));
     stats
+}
+
+fn group(group: &DeadGroup) -> Value {
+    json!({
+        "key": group.key(),
+        "task": group.task(),
+        "reason": group.reason().map(|reason| reason.to_string()),
+        "error": group.error(),
+        "count": group.ids().len(),
+        "first_at": millis(group.first_at()),
+        "last_at": millis(group.last_at()),
+    })
 }
 
 fn schedule(schedule: &ScheduleRecord) -> Value {

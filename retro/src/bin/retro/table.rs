@@ -4,7 +4,7 @@ use std::iter::once;
 use std::time::Duration;
 
 use httpdate::fmt_http_date;
-use retro::queue::{JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
+use retro::queue::{DeadGroup, JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
 
 use crate::commands::{Report, STATES};
 use crate::terminal::{counted, escape};
@@ -28,6 +28,12 @@ pub fn render(report: &Report) -> String {
         Report::Jobs { jobs, next } => {
             table(["ID", "TASK", "STATE", "ATTEMPTS", "CREATED", "LAST ERROR"], jobs, summarise)
                 + &more(*next)
+        }
+        Report::Groups { groups, .. } if groups.is_empty() => "no dead letters".to_owned(),
+        Report::Groups { groups, more } => {
+            let header = ["GROUP", "COUNT", "TASK", "REASON", "FIRST", "LAST", "ERROR"];
+            let rest = (*more > 0).then(|| format!("\nthere are {more} more: raise --limit"));
+            table(header, groups, group) + &rest.unwrap_or_default()
         }
         Report::Changed { verb, jobs } => format!("{verb} {}", counted(*jobs, "job")),
         Report::Paused { task, .. } => format!("paused {}", escape(task)),
@@ -87,6 +93,19 @@ fn dead_letter(job: &JobRecord) -> [String; 6] {
         job.reason().map(|reason| reason.to_string()).unwrap_or_default(),
         job.finished_at().map(fmt_http_date).unwrap_or_default(),
         last_error(job),
+    ]
+}
+
+/// The error is whole, as its end is often what tells two groups apart.
+fn group(group: &DeadGroup) -> [String; 7] {
+    [
+        group.key().to_owned(),
+        group.ids().len().to_string(),
+        group.task().to_owned(),
+        group.reason().map(|reason| reason.to_string()).unwrap_or_default(),
+        fmt_http_date(group.first_at()),
+        fmt_http_date(group.last_at()),
+        group.error().to_owned(),
     ]
 }
 

@@ -4,11 +4,37 @@ use std::collections::HashSet;
 
 use super::failure::after_batches;
 use super::{Argument, Row, Statement, Store, json};
-use crate::queue::JobId;
+use crate::queue::record::{StoredError, WORKER_DIED};
+use crate::queue::{DeadReason, JobId};
 use crate::scope::in_force::outside;
 
 const BATCH: usize = 2_000;
 const PAGE: i64 = 20_000;
+/// A job's errors can take 160 KiB.
+const PAGE_WITH_ERRORS: i64 = 1_000;
+
+/// How one job died.
+pub struct Death<'a> {
+    pub id: JobId,
+    pub task: &'a str,
+    pub reason: Option<DeadReason>,
+    pub at: i64,
+    pub error: String,
+}
+
+impl<'a> Death<'a> {
+    fn read(row: &'a Row) -> sqlx::Result<Self> {
+        let reason = row.optional_text(2)?.map(DeadReason::from_name).transpose()?;
+        let error = match reason {
+            Some(DeadReason::WorkerDied) => WORKER_DIED.to_owned(),
+            _ => StoredError::last(row.optional_text(4)?)
+                .map(|it| it.chain.join(": "))
+                .unwrap_or_default(),
+        };
+        let at = row.optional_integer(3)?.unwrap_or_default();
+        Ok(Self { id: row.id()?, task: row.text(1)?, reason, at, error })
+    }
+}
 
 impl Store {
     pub async fn count_dead(&self, task: Option<&str>) -> sqlx::Result<u64> {
@@ -21,34 +47,59 @@ impl Store {
         self.select_dead(task, |_| Ok(true)).await
     }
 
-    /// Of those that share a unique key, only the newest.
-    pub async fn replayable_ids(&self, task: Option<&str>) -> sqlx::Result<Vec<JobId>> {
+    /// Of those that are wanted and share a unique key, only the newest.
+    pub async fn replayable_ids(
+        &self,
+        task: Option<&str>,
+        is_wanted: impl Fn(JobId) -> bool,
+    ) -> sqlx::Result<Vec<JobId>> {
         let mut keys = HashSet::new();
-        self.select_dead(task, |row| match row.optional_text(2)? {
-            Some(key) => Ok(keys.insert((row.text(1)?.to_owned(), key.to_owned()))),
-            None => Ok(true),
+        self.select_dead(task, |row| match (is_wanted(row.id()?), row.optional_text(2)?) {
+            (true, Some(key)) => Ok(keys.insert((row.text(1)?.to_owned(), key.to_owned()))),
+            (is_wanted, _) => Ok(is_wanted),
         })
         .await
     }
 
-    /// `is_wanted` sees the newest first, so one that dies meanwhile cannot make this endless.
+    pub async fn for_each_death(
+        &self,
+        task: Option<&str>,
+        mut visit: impl FnMut(Death<'_>),
+    ) -> sqlx::Result<()> {
+        let visit = |row: &Row| Death::read(row).map(&mut visit);
+        self.visit_dead(|sql| &sql.deaths_before, PAGE_WITH_ERRORS, task, visit).await
+    }
+
     async fn select_dead(
         &self,
         task: Option<&str>,
         mut is_wanted: impl FnMut(&Row) -> sqlx::Result<bool>,
     ) -> sqlx::Result<Vec<JobId>> {
-        let (mut ids, mut before) = (Vec::new(), JobId::from(i64::MAX));
+        let mut ids = Vec::new();
+        let visit = |row: &Row| {
+            ids.extend(is_wanted(row)?.then_some(row.id()?));
+            Ok(())
+        };
+        self.visit_dead(|sql| &sql.dead_before, PAGE, task, visit).await?;
+        ids.reverse();
+        Ok(ids)
+    }
+
+    /// `visit` sees the newest first, so one that dies meanwhile cannot make this endless.
+    async fn visit_dead(
+        &self,
+        statement: Statement,
+        page: i64,
+        task: Option<&str>,
+        mut visit: impl FnMut(&Row) -> sqlx::Result<()>,
+    ) -> sqlx::Result<()> {
+        let mut before = JobId::from(i64::MAX);
         loop {
-            let rows = self
-                .rows(|sql| &sql.dead_before, &[task.into(), before.into(), PAGE.into()])
-                .await?;
-            for row in &rows {
-                before = row.id()?;
-                ids.extend(is_wanted(row)?.then_some(before));
-            }
-            if rows.len() < PAGE as usize {
-                ids.reverse();
-                return Ok(ids);
+            let rows = self.rows(statement, &[task.into(), before.into(), page.into()]).await?;
+            rows.iter().try_for_each(&mut visit)?;
+            match rows.last() {
+                Some(last) if rows.len() == page as usize => before = last.id()?,
+                _ => return Ok(()),
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Argument, Row, Statement, Store};
-use crate::queue::record::{RecordedError, StoredError};
+use crate::queue::record::{RecordedError, StoredError, WORKER_DIED};
 use crate::queue::{DeadReason, JobId, JobRecord, JobState, Priority};
 
 impl Store {
@@ -88,7 +88,7 @@ fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
         record.errors.push(RecordedError(StoredError {
             attempt: record.attempts,
             at: record.finished_at.unwrap_or_default(),
-            chain: vec!["its worker died or lost its lease, for the fifth time".to_owned()],
+            chain: vec![WORKER_DIED.to_owned()],
         }));
     }
     Ok(record)

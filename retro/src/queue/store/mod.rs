@@ -51,6 +51,7 @@ use serde::Serialize;
 
 use connection::{Argument, Row};
 pub(super) use connection::{AsConnection, Connection};
+pub(super) use dead::Death;
 pub(super) use delivery::{Claimed, Lease, Settlement};
 pub(super) use exchange::{Claim, Exchanged, NextDue};
 use failure::{uncommitted, within};

@@ -81,6 +81,7 @@ pub struct Statements {
     pub list_dead: [String; 2],
     pub list: [String; 2],
     pub dead_before: String,
+    pub deaths_before: String,
     pub replay: String,
     pub purge: String,
     pub outcomes: String,
@@ -151,6 +152,10 @@ insert_with_priority: insert(dialect, ", priority", ", coalesce(priority, 0)"),
             dead_before: format!(
                 "SELECT id, task, unique_key FROM retro_jobs WHERE {dead_of_task} AND id < $2
                 ORDER BY id DESC LIMIT $3"
+            ),
+            deaths_before: format!(
+                "SELECT id, task, reason, finished_at, errors FROM retro_jobs
+                WHERE {dead_of_task} AND id < $2 ORDER BY id DESC LIMIT $3"
             ),
             replay: format!(
                 "UPDATE retro_jobs SET state = 'pending', due_at = {now}, attempts = 0, lapses = 0,
