@@ -63,12 +63,14 @@ impl Store {
     }
 
     /// Outside the caller's scope, whose limits are not meant to make a queue fail on a brief lock.
+    ///
+    /// The box keeps sqlx's deep futures out of a caller's, which would pass rustc's depth limit.
     pub(super) async fn transact<W: Work + ?Sized>(
         &self,
         intent: Intent,
         work: &W,
     ) -> sqlx::Result<W::Output> {
-        outside(self.try_transaction(intent, work)).await
+        Box::pin(outside(self.try_transaction(intent, work))).await
     }
 
     #[crate::retro(
