@@ -106,19 +106,26 @@ impl Store {
 
     /// Skips a job that is not dead, or whose key is in use.
     pub async fn replay(&self, ids: &[JobId]) -> sqlx::Result<u64> {
-        self.in_batches(|sql| &sql.replay, ids).await
+        self.in_batches(|sql| &sql.replay, ids, &[]).await
     }
 
     /// Skips a job that is not dead.
     pub async fn purge(&self, ids: &[JobId]) -> sqlx::Result<u64> {
-        self.in_batches(|sql| &sql.purge, ids).await
+        self.in_batches(|sql| &sql.purge, ids, &[]).await
     }
 
-    async fn in_batches(&self, statement: Statement, ids: &[JobId]) -> sqlx::Result<u64> {
+    /// Each batch is the first argument.
+    pub(super) async fn in_batches(
+        &self,
+        statement: Statement,
+        ids: &[JobId],
+        further: &[Argument<'_>],
+    ) -> sqlx::Result<u64> {
         let mut changed = 0;
         for batch in ids.chunks(BATCH) {
             let batch = json(batch)?;
-            let result = outside(self.despite_new_keys(statement, &[batch.as_str().into()])).await;
+            let arguments = [&[batch.as_str().into()], further].concat();
+            let result = outside(self.despite_new_keys(statement, &arguments)).await;
             changed += result.map_err(|error| after_batches(changed, error))?;
         }
         Ok(changed)
@@ -129,8 +136,8 @@ impl Store {
     async fn despite_new_keys(
         &self,
         statement: Statement,
-        ids: &[Argument<'_>],
+        arguments: &[Argument<'_>],
     ) -> sqlx::Result<u64> {
-        self.execute(statement, ids).await
+        self.execute(statement, arguments).await
     }
 }

@@ -155,6 +155,10 @@ impl Store {
         }
     }
 
+    pub(super) fn with_patience(&self, patience: Duration) -> Self {
+        Self { timeout: self.timeout.min(patience), ..self.clone() }
+    }
+
     pub(super) async fn close(&self) {
         if !self.is_lent {
             on_either!(&self.pool, Pool(pool) => pool.close().await);

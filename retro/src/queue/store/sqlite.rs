@@ -79,6 +79,16 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
     })
 }
 
+/// A pool with the options and hooks of another, but none of its connections.
+pub fn sibling(pool: &SqlitePool, connections: u32) -> SqlitePool {
+    let options = (*pool.connect_options()).clone().create_if_missing(false);
+    let sibling = pool.options().clone().min_connections(0).max_connections(connections);
+    sibling
+        .idle_timeout(None)
+        .max_lifetime(None)
+        .connect_lazy_with(options.busy_timeout(BUSY_TIMEOUT))
+}
+
 pub enum Link {
     Pool(PoolConnection<Sqlite>),
     Worker(SqliteConnection),
@@ -93,13 +103,8 @@ impl Link {
         Ok(link)
     }
 
-    /// With the pool's options and hooks, but not one of its connections.
     pub async fn dedicated(pool: &SqlitePool) -> sqlx::Result<Self> {
-        let options = (*pool.connect_options()).clone().create_if_missing(false);
-        let sibling =
-            pool.options().clone().min_connections(0).idle_timeout(None).max_lifetime(None);
-        let sibling = sibling.connect_lazy_with(options.busy_timeout(BUSY_TIMEOUT));
-        let mut link = Self::Worker(sibling.acquire().await?.detach());
+        let mut link = Self::Worker(sibling(pool, 1).acquire().await?.detach());
         link.make_durable().await?;
         Ok(link)
     }

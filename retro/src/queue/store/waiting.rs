@@ -23,7 +23,7 @@ pub(super) type Waiter = (JobId, oneshot::Sender<Option<String>>);
 
 impl Store {
     pub fn for_polling(&self) -> Self {
-        Self { timeout: self.timeout.min(PATIENCE), ..self.clone() }
+        self.with_patience(PATIENCE)
     }
 
     /// Waits until the job has finished or is gone, or the queue is. Gives a small output; for
