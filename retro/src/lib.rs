@@ -33,6 +33,7 @@
 //! | `tower`, `reqwest-middleware` | `retro::tower::RetryLayer`, and `retro::reqwest::RetryMiddleware` |
 //! | `queue-sqlite`, `queue-postgres` | `retro::queue` and `#[retro::task]`: durable jobs |
 //! | `cron` | `Schedule::cron`, for a queue's recurring jobs |
+//! | `web` | `queue::web`: a queue's pages, for an axum application |
 //! | `cli` | The `retro` command, which inspects a queue |
 
 #![warn(missing_docs)]

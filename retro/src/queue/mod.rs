@@ -49,6 +49,8 @@ mod stats;
 mod store;
 #[doc(hidden)]
 pub(crate) mod task;
+#[cfg(feature = "web")]
+pub mod web;
 mod worker;
 
 pub use error::Error;

@@ -17,6 +17,9 @@ macro_rules! stored_enum {
         }
 
         impl $name {
+            #[allow(dead_code, reason = "only the states are listed, and only by the web pages")]
+            pub(super) const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub(super) fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $text,)*

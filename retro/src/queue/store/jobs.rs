@@ -68,7 +68,7 @@ impl Store {
     }
 }
 
-fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
+pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
     let mut record = JobRecord {
         id: row.id()?,
         task: row.text(1)?.to_owned(),

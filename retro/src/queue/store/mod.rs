@@ -16,6 +16,8 @@ macro_rules! on_either {
     };
 }
 
+#[cfg(feature = "web")]
+pub(super) mod browsing;
 mod connection;
 mod dead;
 mod delivery;

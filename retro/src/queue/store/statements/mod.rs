@@ -4,6 +4,8 @@
 //! into or out of `running` raises the job's `token`, so a worker's write takes effect only while
 //! its own delivery lasts. A batch is one JSON argument, so each statement is prepared once.
 
+#[cfg(feature = "web")]
+mod browsing;
 mod control;
 mod worker;
 
@@ -66,6 +68,8 @@ pub struct Dialect {
 
 pub struct Statements {
     pub dialect: &'static Dialect,
+    #[cfg(feature = "web")]
+    pub browsing: browsing::Statements,
     pub control: control::Statements,
     pub insert: String,
     pub insert_with_priority: String,
@@ -127,11 +131,14 @@ impl Statements {
         let is_listed = among(ids);
         // The odd spelling keeps the planner from the partial indexes, which it would walk whole.
         let is_dead = "state || '' = 'dead'";
+        let purge = format!("DELETE FROM retro_jobs WHERE {is_listed} AND {is_dead}");
         Self {
             dialect,
+            #[cfg(feature = "web")]
+            browsing: browsing::Statements::new(dialect, &state, &is_listed, &purge),
             control: control::Statements::new(dialect),
-insert: insert(dialect, "", ""),
-insert_with_priority: insert(dialect, ", priority", ", coalesce(priority, 0)"),
+            insert: insert(dialect, "", ""),
+            insert_with_priority: insert(dialect, ", priority", ", coalesce(priority, 0)"),
             key_holder: format!(
                 "SELECT id FROM retro_jobs WHERE task = $1 AND unique_key = $2 AND {HOLDS_KEY}"
             ),
@@ -165,7 +172,7 @@ insert_with_priority: insert(dialect, ", priority", ", coalesce(priority, 0)"),
                     SELECT id FROM retro_jobs AS holder WHERE {HOLDS_KEY}
                         AND task = retro_jobs.task AND unique_key = retro_jobs.unique_key) IS NULL)"
             ),
-            purge: format!("DELETE FROM retro_jobs WHERE {is_listed} AND {is_dead}"),
+            purge,
             outcomes: format!(
                 "SELECT job, (SELECT output FROM retro_jobs WHERE {is_job} AND octet_length(output) <= 4096)
                 FROM ({ids}) AS listed

@@ -1,0 +1,114 @@
+//! The queue in a browser.
+//!
+//! *Feature `web`, with a queue.*
+//!
+//! `retro web` serves these pages by itself. The manual's `docs/web.md` is the guide.
+//!
+//! # Examples
+//!
+//! ```
+//! use retro::queue::{Queue, web};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), retro::queue::Error> {
+//! let queue = Queue::open("sqlite::memory:").await?;
+//! // Put your own login in front of it, with `.layer(..)`.
+//! let app: axum::Router = axum::Router::new().nest("/admin/queue", web::router(&queue));
+//! # Ok(())
+//! # }
+//! ```
+
+mod actions;
+mod cached;
+mod census;
+mod chart;
+mod dead;
+mod format;
+mod frame;
+mod guard;
+mod job;
+mod jobs;
+mod overview;
+mod problem;
+mod purge;
+mod standalone;
+mod visit;
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::{MethodRouter, get, post};
+use axum::{Router, middleware};
+
+use self::cached::Cached;
+pub use self::standalone::standalone;
+use super::store::Store;
+use super::{DeadGroup, Queue, groups};
+
+/// Someone is waiting for each statement.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The pages, to nest at any path.
+///
+/// They refuse a POST from another site. They have no login and answer any `Host`, so put them
+/// behind your application's, or in [`standalone`].
+pub fn router<S: Clone + Send + Sync + 'static>(queue: impl Borrow<Queue>) -> Router<S> {
+    routes(Site::new(queue.borrow(), false))
+}
+
+/// As [`router`], but it shows no action, and refuses each.
+pub fn read_only_router<S: Clone + Send + Sync + 'static>(queue: impl Borrow<Queue>) -> Router<S> {
+    routes(Site::new(queue.borrow(), true))
+}
+
+struct Site {
+    /// For changes.
+    queue: Queue,
+    reader: Store,
+    is_read_only: bool,
+    census: Cached<census::Census>,
+    groups: Cached<Vec<DeadGroup>>,
+}
+
+impl Site {
+    fn new(queue: &Queue, is_read_only: bool) -> Arc<Self> {
+        let queue = Queue { store: queue.store.with_patience(PATIENCE), ..queue.clone() };
+        let reader = queue.store.for_reading();
+        Arc::new(Self {
+            census: Cached::new(&reader, |store| Box::pin(census::read(store))),
+            groups: Cached::new(&reader, |store| Box::pin(groups::read(store, None))),
+            queue,
+            reader,
+            is_read_only,
+        })
+    }
+}
+
+/// The captures have names that an application's own path is unlikely to have.
+fn routes<S: Clone + Send + Sync + 'static>(site: Arc<Site>) -> Router<S> {
+    Router::new()
+        .route("/", get(overview::show))
+        .route("/overview", get(overview::show))
+        .route("/pause", post(actions::pause))
+        .route("/resume", post(actions::resume))
+        .route("/dead", get(dead::groups))
+        .route("/dead/{retro_group}", get(dead::group))
+        .route("/dead/{retro_group}/replay", post(actions::replay_group))
+        .route("/dead/{retro_group}/purge", get(purge::ask).post(purge::delete))
+        .route("/find", get(job::find))
+        .route("/jobs", get(jobs::list))
+        .route("/jobs/{retro_job}", get(job::show))
+        .route("/jobs/{retro_job}/cancel", post(actions::cancel))
+        .route("/jobs/{retro_job}/replay", post(actions::replay))
+        .route("/style.css", asset("text/css", include_str!("assets/style.css")))
+        .route("/live.js", asset("text/javascript", include_str!("assets/live.js")))
+        .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&site), guard::guard))
+        .with_state(site)
+}
+
+fn asset(kind: &'static str, text: &'static str) -> MethodRouter<Arc<Site>> {
+    get(move || async move { ([(CONTENT_TYPE, kind)], text) })
+}

@@ -1,0 +1,87 @@
+//! One request: what it asks for, once the database has been seen to answer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+
+use super::frame::Frame;
+use super::problem::Problem;
+use super::{Site, actions};
+use crate::queue::job::check_name;
+use crate::queue::{Error, JobId, JobState};
+
+/// A database that is down is reported after this, and not after a statement's whole timeout.
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Visit {
+    pub site: Arc<Site>,
+    pub frame: Frame,
+    /// Those of the query and of the path.
+    parameters: HashMap<String, String>,
+}
+
+impl FromRequestParts<Arc<Site>> for Visit {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, site: &Arc<Site>) -> Result<Self, Problem> {
+        let Query::<HashMap<_, _>>(mut parameters) = Query::try_from_uri(&request.uri)
+            .map_err(|error| Problem::bad_request(error.body_text()))?;
+        let Path::<Vec<_>>(captures) = Path::from_request_parts(request, site)
+            .await
+            .map_err(|error| Problem::bad_request(error.body_text()))?;
+        parameters.extend(captures);
+        let mut visit =
+            Self { site: Arc::clone(site), frame: Frame::new(site, request), parameters };
+        visit.frame.notice = actions::notice(&visit);
+        let probed = site.reader.with_patience(PROBE_PATIENCE).probe().await;
+        visit.frame.now = probed.map_err(|error| Problem::from(error).before_any_change())?;
+        Ok(visit)
+    }
+}
+
+impl Visit {
+    /// A form sends an empty field for one that was left alone.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    pub fn task(&self) -> Result<Option<&str>, Problem> {
+        let task = self.text("task");
+        task.map(check_name).transpose().map_err(Error::BadName)?;
+        Ok(task)
+    }
+
+    pub fn state(&self) -> Result<Option<JobState>, Problem> {
+        let unknown = |name| Problem::bad_request(format!("{name:?} is not a state of a job."));
+        self.text("state")
+            .map(|name| JobState::from_name(name).map_err(|_| unknown(name)))
+            .transpose()
+    }
+
+    pub fn id(&self, name: &str) -> Result<Option<JobId>, Problem> {
+        let parse = |text: &str| {
+            text.trim().trim_start_matches('#').replace(',', "").parse().map_err(|_| {
+                Problem::bad_request(format!(
+                    "{text:?} is not a job's id, which is a whole number."
+                ))
+            })
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    pub fn job(&self) -> Result<JobId, Problem> {
+        self.id("retro_job")?.ok_or_else(|| Problem::bad_request("No job is named."))
+    }
+
+    pub fn group(&self) -> &str {
+        self.text("retro_group").unwrap_or_default()
+    }
+
+    /// Where a page of jobs begins.
+    pub fn before(&self) -> Result<JobId, Problem> {
+        Ok(self.id("before")?.unwrap_or(JobId(i64::MAX)))
+    }
+}
