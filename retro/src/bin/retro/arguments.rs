@@ -1,5 +1,7 @@
 //! The command line.
 
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
@@ -57,6 +59,8 @@ pub enum Command {
         #[arg(long)]
         create: bool,
     },
+    /// Show the queue in a browser
+    Web(Web),
 }
 
 #[derive(Subcommand)]
@@ -83,6 +87,19 @@ pub enum DeadCommand {
         #[arg(long)]
         yes: bool,
     },
+}
+
+#[derive(Args)]
+pub struct Web {
+    /// Any address but loopback needs a token in RETRO_WEB_TOKEN
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7878", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Refuse every change
+    #[arg(long)]
+    pub read_only: bool,
+    /// Also answer to this host name
+    #[arg(long, value_name = "NAME")]
+    pub host: Vec<String>,
 }
 
 #[derive(Args)]
@@ -119,6 +136,15 @@ fn state(text: &str) -> Result<JobState, String> {
     let known =
         STATES.into_iter().find(|state| state.to_string().eq_ignore_ascii_case(text.trim()));
     known.ok_or_else(|| format!("the states are {}", STATES.map(|it| it.to_string()).join(", ")))
+}
+
+/// The error has an example, as a bare port is the likely mistake.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let first = text
+        .trim()
+        .to_socket_addrs()
+        .and_then(|mut all| all.next().ok_or(io::ErrorKind::NotFound.into()));
+    first.map_err(|error| format!("{error}; write it as 127.0.0.1:7878"))
 }
 
 pub fn parse() -> Result<Arguments, ExitCode> {

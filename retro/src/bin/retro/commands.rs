@@ -5,7 +5,7 @@ use retro::queue::{
 };
 
 use crate::arguments::{Arguments, Command, DeadCommand, Page, Selection};
-use crate::terminal;
+use crate::{serve, terminal};
 
 type Outcome = Result<Report, Box<dyn std::error::Error>>;
 
@@ -95,6 +95,7 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
         }
         Command::Schedules => Report::Schedules(queue.schedules().await?),
         Command::Migrate { .. } => Report::Migrated(queue.migrate().await?),
+        Command::Web(options) => return Err(serve::serve(queue, options).await),
         Command::List { state, page } => {
             let (jobs, next) = list(queue, *state, page).await?;
             Report::Jobs { jobs, next }

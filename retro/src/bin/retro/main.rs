@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod json;
+mod serve;
 mod table;
 mod terminal;
 
