@@ -29,10 +29,11 @@ impl FromRequestParts<Arc<Site>> for Visit {
     async fn from_request_parts(request: &mut Parts, site: &Arc<Site>) -> Result<Self, Problem> {
         let Query::<HashMap<_, _>>(mut parameters) = Query::try_from_uri(&request.uri)
             .map_err(|error| Problem::bad_request(error.body_text()))?;
-        let Path::<Vec<_>>(captures) = Path::from_request_parts(request, site)
+        let Path::<Vec<(String, String)>>(captures) = Path::from_request_parts(request, site)
             .await
             .map_err(|error| Problem::bad_request(error.body_text()))?;
-        parameters.extend(captures);
+        // The others are the application's, which may have named one `id` or `task`.
+        parameters.extend(captures.into_iter().filter(|(name, _)| name.starts_with("retro_")));
         let mut visit =
             Self { site: Arc::clone(site), frame: Frame::new(site, request), parameters };
         visit.frame.notice = actions::notice(&visit);
