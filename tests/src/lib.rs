@@ -3,6 +3,7 @@
 pub mod events;
 #[cfg(doctest)]
 mod manual;
+pub mod pages;
 pub mod pooler;
 pub mod postgres;
 pub mod proxy;

@@ -24,6 +24,7 @@ mod process;
 mod processes;
 mod schedules;
 mod upgrading;
+mod web;
 mod workers;
 
 use retro::queue::{Error, JobHandle, JobRecord};
