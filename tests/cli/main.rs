@@ -1,5 +1,9 @@
 //! The `retro` command, run as a user runs it.
 
+mod browser;
+mod chromium;
+mod web;
+
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 

@@ -1,0 +1,180 @@
+//! `retro web` in Chromium, with markup stored in every field.
+
+use std::time::Duration;
+
+use retro::queue::{Job, JobState, Queue, Schedule, Worker};
+use retro_tests::store::{Running, Store, start};
+use serde_json::json;
+
+use crate::chromium::Browser;
+use crate::web::Server;
+
+const MARKUP: &str = r#""'></title></pre><x-stored onclick=f()><script>f()</script>&amp;"#;
+
+fn marked(field: &str) -> String {
+    format!("{field}{MARKUP}")
+}
+
+#[retro::task(
+    name = r#"task"'></title></pre><x-stored onclick=f()><script>f()</script>&amp;"#,
+    on = _ => constant(1ms).max_retries(1),
+    concurrency = 4,
+    rate_limit = (1_000, 1s),
+)]
+async fn hostile(error: Option<String>) -> anyhow::Result<String> {
+    match error {
+        Some(error) => Err(anyhow::anyhow!(marked("cause")).context(error)),
+        None => Ok(marked("output")),
+    }
+}
+
+/// Jobs 1 to 3 died of one cause, 4 and 5 of another, and 6 of a third. 7 has succeeded, and 8 is
+/// due tomorrow.
+async fn populate(store: &Store) -> (Queue, Running) {
+    let queue = store.open().await;
+    let errors = ["down 1", "down 2", "down 3", "gone", "gone", "odd"].map(|it| Some(marked(it)));
+    let jobs = errors.into_iter().chain([None]).map(hostile::job);
+    let jobs = queue.enqueue_all(jobs).await.unwrap();
+    let later = Job::named(marked("task"), json!({ marked("key"): marked("value") }));
+    queue.enqueue(later.unique(MARKUP).delay(Duration::from_secs(86_400))).await.unwrap();
+    let yearly = Schedule::cron("0 0 1 1 *", "UTC").unwrap();
+    let worker = Worker::new(&queue).register(hostile::handler());
+    let running = start(worker.schedule(marked("schedule"), yearly, hostile::job(None)));
+    for job in jobs {
+        let _ = job.wait().await;
+    }
+    (queue, running)
+}
+
+/// Waits for the words, and checks that nothing stored has become an element or broken the layout.
+async fn shows(browser: &Browser, selector: &str, words: &str) {
+    browser.sees(selector, words).await;
+    let strays = "document.querySelectorAll('x-stored, [onclick], script:not([src])').length";
+    assert_eq!(browser.evaluate(strays).await, 0, "{selector}");
+    let fits = "document.documentElement.scrollWidth <= innerWidth";
+    assert_eq!(browser.evaluate(fits).await, true, "the page with {selector} is too wide");
+}
+
+async fn count(queue: &Queue, state: JobState) -> u64 {
+    queue.stats().await.unwrap().iter().map(|task| task.count(state)).sum()
+}
+
+async fn reads_everything(browser: &Browser) {
+    browser.press("Overview").await;
+    shows(browser, "#tasks", &marked("task")).await;
+    shows(browser, "#tasks", "At most 4 at once and 1,000 in 1").await;
+    shows(browser, "#schedules", &marked("schedule")).await;
+    shows(browser, "#chart", "6 dead or rejected").await;
+
+    browser.click("//*[@id='tasks']//th/a").await;
+    shows(browser, ".jobs", &marked("odd")).await;
+    assert_eq!(
+        browser.evaluate("document.querySelector('[name=task]').value").await,
+        marked("task")
+    );
+    browser.click("//option[.='succeeded']").await;
+    browser.press("Show").await;
+    shows(browser, ".jobs tbody tr:only-child", "succeeded").await;
+    browser.press("7").await;
+    shows(browser, "#output", "</pre><x-stored onclick=f()>").await;
+
+    browser.press("Dead letters").await;
+    shows(browser, ".group", &marked("down #")).await;
+    browser.click("//dd/a").await;
+    shows(browser, "h1", &marked("task")).await;
+    browser.press("3 jobs").await;
+    shows(browser, "h1", "3 dead letters of one cause").await;
+    browser.press("2").await;
+    shows(browser, "#timeline", "Attempt 2 failed").await;
+    shows(browser, "#timeline", &marked("cause")).await;
+
+    browser.fill("[name=id]", "8").await;
+    browser.enter().await;
+    shows(browser, "#payload dt", &marked("key")).await;
+    shows(browser, "#payload dd", "</pre><x-stored onclick=f()>").await;
+}
+
+/// With the keyboard alone. The task stays paused, so that what is replayed stays pending.
+async fn pauses(browser: &Browser, queue: &Queue) {
+    browser.press("Overview").await;
+    shows(browser, "#tasks button", "Pause").await;
+    browser.tab_to("#tasks button").await;
+    // The page renews itself, and the focus stays.
+    queue.enqueue(Job::named("the newcomer", json!({}))).await.unwrap();
+    shows(browser, "#tasks", "the newcomer").await;
+    browser.enter().await;
+    shows(browser, "#notice", "Paused the task").await;
+    let stats = queue.stats().await.unwrap();
+    let paused: Vec<_> = stats.iter().filter(|it| it.is_paused()).map(|it| it.task()).collect();
+    assert_eq!(paused, [marked("task")]);
+}
+
+async fn changes_jobs(browser: &Browser, queue: &Queue) {
+    for (id, label, notice) in
+        [(8, "Cancel", "Cancelled the job"), (6, "Replay", "Replayed the job")]
+    {
+        browser.fill("[name=id]", &id.to_string()).await;
+        browser.press("Find").await;
+        shows(browser, "h1", &format!("Job {id}")).await;
+        browser.press(label).await;
+        shows(browser, "#notice", notice).await;
+    }
+    assert_eq!(
+        (count(queue, JobState::Cancelled).await, count(queue, JobState::Dead).await),
+        (1, 5)
+    );
+
+    browser.press("Dead letters").await;
+    browser.press("Replay 3").await;
+    shows(browser, "#notice", "Replayed 3 dead letters").await;
+    for (answer, words, dead) in
+        [("Keep them", "2 jobs died", 2), ("Delete 2", "No dead letters", 0)]
+    {
+        browser.press("Purge").await;
+        shows(browser, "h1", "Delete 2 dead letters for good?").await;
+        shows(browser, "main", &marked("gone")).await;
+        browser.press(answer).await;
+        shows(browser, "main", words).await;
+        assert_eq!(count(queue, JobState::Dead).await, dead);
+    }
+
+    browser.press("Overview").await;
+    browser.press("Resume").await;
+    shows(browser, "#notice", "Resumed the task").await;
+    shows(browser, ".tiles", "4 dead").await;
+}
+
+async fn every_page_and_action(store: Store) {
+    let (queue, running) = populate(&store).await;
+    let (server, browser) = (Server::start(&store, &[], None), Browser::start().await);
+    browser.open(&server.pages.url).await;
+    let inline = "(document.body.append(Object.assign(document.createElement('script'),
+        { text: 'window.hasRun = true' })), window.hasRun === true)";
+    assert_eq!(browser.evaluate(inline).await, false);
+    for width in [400, 1_280] {
+        browser.resize(width).await;
+        reads_everything(&browser).await;
+    }
+    pauses(&browser, &queue).await;
+    changes_jobs(&browser, &queue).await;
+    running.stop().await.unwrap();
+
+    if store.cluster.is_some() {
+        store.outage(shows(&browser, "h1", "The database is unavailable")).await;
+        shows(&browser, "h1", "Overview").await;
+    }
+    drop(server);
+    shows(&browser, "#offline", "out of date").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium"]
+async fn on_sqlite() {
+    every_page_and_action(Store::sqlite()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium and PostgreSQL"]
+async fn on_postgres() {
+    every_page_and_action(Store::postgres()).await;
+}

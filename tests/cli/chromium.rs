@@ -1,0 +1,139 @@
+//! A headless Chromium, which can reach only 127.0.0.1.
+
+use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use fantoccini::actions::{InputSource, KeyAction, KeyActions};
+use fantoccini::key::Key;
+use fantoccini::{Client, ClientBuilder, Locator};
+use hyper_util::client::legacy::connect::HttpConnector;
+use retro_tests::{eventually, free_port};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const FLAGS: [&str; 9] = [
+    "--headless",
+    "--window-size=1280,900",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-dev-shm-usage",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+];
+
+pub struct Browser {
+    client: Client,
+    _driver: Driver,
+}
+
+struct Driver {
+    process: Child,
+    folder: TempDir,
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // Its process group has the browser too.
+        let group = format!("-{}", self.process.id());
+        let _ = Command::new("kill").args(["-KILL", "--", &group]).status();
+        let _ = self.process.wait();
+    }
+}
+
+impl Browser {
+    /// # Panics
+    ///
+    /// If Chromium is not installed, so that its tests fail rather than pass without it.
+    pub async fn start() -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut command = Command::new("chromedriver");
+        command.arg(format!("--port={port}")).env("TMPDIR", folder.path());
+        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn();
+        let process = process.expect("these tests need Debian's `chromium-driver` package");
+        let driver = Driver { process, folder };
+        let listens = async || TcpStream::connect(("127.0.0.1", port)).is_ok();
+        eventually("chromedriver listens", listens).await;
+
+        let mut flags = FLAGS.to_vec();
+        // Chromium will not start as root with its sandbox.
+        flags.extend(
+            (driver.folder.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"),
+        );
+        let options = [("goog:chromeOptions".to_owned(), json!({ "args": flags }))];
+        let mut builder = ClientBuilder::new(HttpConnector::new());
+        builder.capabilities(options.into_iter().collect());
+        let client = builder.connect(&format!("http://127.0.0.1:{port}")).await.unwrap();
+        Self { client, _driver: driver }
+    }
+
+    pub async fn open(&self, url: &str) {
+        self.client.goto(url).await.unwrap();
+    }
+
+    pub async fn evaluate(&self, expression: &str) -> Value {
+        self.client.execute(&format!("return {expression}"), Vec::new()).await.unwrap()
+    }
+
+    /// Waits until an element that `selector` matches shows these words.
+    pub async fn sees(&self, selector: &str, words: &str) {
+        let script = "return [...document.querySelectorAll(arguments[0])]
+            .some((it) => it.checkVisibility() && it.textContent.includes(arguments[1]))";
+        eventually(&format!("{selector} shows {words:?}"), async || {
+            let found = self.client.execute(script, vec![selector.into(), words.into()]).await;
+            found.is_ok_and(|found| found == true)
+        })
+        .await;
+    }
+
+    /// Tries again if the page has refreshed itself in between.
+    pub async fn click(&self, xpath: &str) {
+        eventually(&format!("{xpath} is clicked"), async || {
+            let Ok(element) = self.client.find(Locator::XPath(xpath)).await else { return false };
+            element.click().await.is_ok()
+        })
+        .await;
+    }
+
+    /// Clicks the first link or button whose label starts so.
+    pub async fn press(&self, label: &str) {
+        self.click(&format!("(//a | //button)[starts-with(normalize-space(), '{label}')]")).await;
+    }
+
+    pub async fn fill(&self, selector: &str, text: &str) {
+        let field = self.client.find(Locator::Css(selector)).await.unwrap();
+        field.send_keys(text).await.unwrap();
+    }
+
+    /// Presses Tab until the focus is on what `selector` matches.
+    pub async fn tab_to(&self, selector: &str) {
+        eventually(&format!("the focus is on {selector}"), async || {
+            self.strike(Key::Tab).await;
+            self.has_focus_on(selector).await
+        })
+        .await;
+    }
+
+    pub async fn has_focus_on(&self, selector: &str) -> bool {
+        self.evaluate(&format!("document.activeElement.matches({})", json!(selector))).await == true
+    }
+
+    pub async fn enter(&self) {
+        self.strike(Key::Enter).await;
+    }
+
+    async fn strike(&self, key: Key) {
+        let keys = KeyActions::new("keyboard".to_owned())
+            .then(KeyAction::Down { value: key.into() })
+            .then(KeyAction::Up { value: key.into() });
+        self.client.perform_actions(keys).await.unwrap();
+    }
+
+    pub async fn resize(&self, width: u32) {
+        self.client.set_window_size(width, 900).await.unwrap();
+        eventually("it has that width", async || self.evaluate("innerWidth").await == width).await;
+    }
+}
