@@ -1,7 +1,7 @@
 //! The durable queue beside apalis and graphile_worker. It starts its own PostgreSQL.
 //!
-//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads`, `steady` and
-//! `controls`. The part `ours` is only retro's drain.
+//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads`, `steady`,
+//! `controls` and `pages`. The part `ours` is only retro's drain.
 
 mod apalis;
 mod contender;
@@ -9,6 +9,7 @@ mod controls;
 mod graphile;
 mod growth;
 mod ours;
+mod pages;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/src/postgres.rs"]
 mod postgres;
@@ -70,6 +71,9 @@ fn main() -> anyhow::Result<()> {
             controls::limits(&database)?;
             controls::neighbours(&database)?;
             run(controls::upgrade(&database))?;
+        }
+        if wants("pages") {
+            pages::measure(&database)?;
         }
         if wants("latency") {
             ours::latency(&database)?;
