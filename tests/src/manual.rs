@@ -22,5 +22,6 @@ pages! {
     stacks: "docs/stacks.md",
     tasks: "docs/tasks.md",
     testing: "docs/testing.md",
+    web: "docs/web.md",
     when_not_to_retry: "docs/when-not-to-retry.md",
 }
