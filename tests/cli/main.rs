@@ -182,9 +182,12 @@ async fn only_migrate_and_pause_upgrade(store: Store) {
 #[test]
 fn migrate_creates_a_queue_only_when_told_to() {
     let store = Store::sqlite();
-    assert!(run(&store.url, "migrate").status == 1 && !store.path("jobs.db").exists());
-    assert_eq!(run(&store.url, "migrate --create").status, 0);
-    assert_eq!(run(&store.url, "stats").out, "no jobs\n");
+    let path = store.path("other.db").display().to_string();
+    for (url, file) in [(&store.url, "jobs.db"), (&path, "other.db")] {
+        assert!(run(url, "migrate").status == 1 && !store.path(file).exists());
+        assert_eq!(run(url, "migrate --create").status, 0);
+        assert_eq!(run(url, "stats").out, "no jobs\n");
+    }
 }
 
 async fn a_group_is_listed_replayed_and_purged(store: Store) {
@@ -250,12 +253,21 @@ async fn the_path_of_a_file_names_its_queue() {
 #[test]
 fn a_mistyped_path_is_an_error_and_no_new_file() {
     let store = Store::sqlite();
-    for url in [store.url.clone(), format!("{}?mode=rwc", store.url)] {
+    let path = store.path("jobs.db").display().to_string();
+    for url in [store.url.clone(), format!("{}?mode=rwc", store.url), path] {
         let refused = run(&url, "stats");
         assert!(refused.status == 1 && refused.err.contains("jobs.db\": "), "{}", refused.err);
     }
     assert!(!store.path("jobs.db").exists());
     assert!(run("", "stats").err.contains("RETRO_URL"));
+}
+
+#[test]
+fn a_connection_string_is_not_taken_for_a_path() {
+    for text in ["user:hunter2@host/db", "user@host/db", "host=db password=hunter2"] {
+        let refused = run(text, "migrate --create");
+        assert!(refused.err.contains("must start with") && !refused.err.contains("hunter2"));
+    }
 }
 
 #[test]

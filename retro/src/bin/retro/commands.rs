@@ -66,9 +66,11 @@ pub async fn run(arguments: &Arguments) -> Outcome {
     outcome
 }
 
-/// The path of a file that exists is a SQLite queue.
+/// A path is a SQLite queue. Errors quote a path, so text that may hold a password is one only if
+/// the file exists.
 fn as_url(text: &str) -> String {
-    match std::path::Path::new(text).is_file() {
+    let is_plain = !text.is_empty() && !text.contains([':', '@', '=']);
+    match is_plain || std::path::Path::new(text).is_file() {
         true => format!("sqlite:{}", text.replace('%', "%25").replace('?', "%3F")),
         false => text.to_owned(),
     }
