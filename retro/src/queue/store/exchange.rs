@@ -178,6 +178,18 @@ impl Batch {
     }
 }
 
+#[cfg(feature = "queue-postgres")]
+fn exchange_statement(claim: &Claim<'_>, has_others: bool) -> super::Statement {
+    match (claim.most, claim.tasks.has_one_unlimited, has_others) {
+        (0, _, false) => |sql| &sql.exchange.without_claim[0],
+        (0, _, true) => |sql| &sql.exchange.without_claim[1],
+        (_, true, false) => |sql| &sql.exchange.for_one_task[0],
+        (_, true, true) => |sql| &sql.exchange.for_one_task[1],
+        (_, false, false) => |sql| &sql.exchange.for_many_tasks[0],
+        (_, false, true) => |sql| &sql.exchange.for_many_tasks[1],
+    }
+}
+
 impl Transaction<'_> {
     /// Settles, and claims for the tasks that have no limit.
     pub(super) async fn exchange(
@@ -230,16 +242,13 @@ impl Transaction<'_> {
         let Batch { plain, others } = Batch::of(results)?;
         let free = i64::try_from(claim.free).unwrap_or(i64::MAX);
         let rest = [others.as_deref().unwrap_or("[]").into(), plain.as_str().into(), free.into()];
-        let statement: super::Statement = match claim.tasks.has_one_unlimited {
-            true => |sql| &sql.exchange_for_one,
-            false => |sql| &sql.exchange_for_many,
-        };
+        let statement = exchange_statement(claim, others.is_some());
         let first = claim.arguments(&claim.tasks.unlimited, SMALL_REPLY);
         let rows = self.rows(statement, &[&first[..], &rest].concat()).await?;
         let (mut claimed, mut settled) = (Vec::new(), Settled::default());
         for row in rows {
             match (row.optional_integer(1)?, row.optional_text(2)?) {
-                (None, _) => settled.successes = row.count(0)?,
+                (None, _) => settled.successes += row.count(0)?,
                 (_, None) => settled.others.push(row),
                 _ => claimed.push(row),
             }

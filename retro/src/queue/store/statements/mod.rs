@@ -7,6 +7,8 @@
 #[cfg(feature = "web")]
 mod browsing;
 mod control;
+#[cfg(feature = "queue-postgres")]
+mod exchange;
 mod worker;
 
 use std::time::Duration;
@@ -90,9 +92,7 @@ pub struct Statements {
     pub purge: String,
     pub outcomes: String,
     #[cfg(feature = "queue-postgres")]
-    pub exchange_for_one: String,
-    #[cfg(feature = "queue-postgres")]
-    pub exchange_for_many: String,
+    pub exchange: exchange::Statements,
     #[cfg(feature = "queue-sqlite")]
     pub succeed: String,
     #[cfg(feature = "queue-sqlite")]
@@ -179,9 +179,7 @@ impl Statements {
                 WHERE (SELECT coalesce(finished_at, -1) FROM retro_jobs WHERE {is_job}) IS DISTINCT FROM -1"
             ),
             #[cfg(feature = "queue-postgres")]
-            exchange_for_one: worker::exchange(dialect, worker::locked_for_one),
-            #[cfg(feature = "queue-postgres")]
-            exchange_for_many: worker::exchange(dialect, worker::locked_for_many),
+            exchange: exchange::Statements::new(dialect),
             #[cfg(feature = "queue-sqlite")]
             succeed: worker::succeed(dialect, "$1"),
             #[cfg(feature = "queue-sqlite")]

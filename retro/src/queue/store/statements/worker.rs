@@ -11,6 +11,9 @@ fn unpaused(Dialect { tasks, .. }: &Dialect) -> String {
 /// An index, and a condition that it serves.
 type Lane<'a> = (&'a str, &'a str);
 
+/// A `SELECT` that locks the first due jobs of a lane.
+pub type Locked = fn(&Dialect, Lane) -> String;
+
 const URGENT_LANE: Lane = ("retro_jobs_urgent", URGENT);
 
 /// A `FROM` list of the first due jobs of each task, or its suspects if `$4` is 1.
@@ -37,7 +40,7 @@ pub fn taken(now: &str) -> String {
 
 /// The columns of a `Claimed`, whose body is left out if it has over `$5` bytes. `ahead` is added
 /// to the counts of a row that has not been taken yet.
-fn claimed(now: &str, ahead: u8, was_due_at: &str) -> String {
+pub fn claimed(now: &str, ahead: u8, was_due_at: &str) -> String {
     let bytes = "octet_length(payload) + coalesce(octet_length(errors), 0)";
     format!(
         "id, token + {ahead}, task, CASE WHEN {bytes} <= $5 THEN payload END, attempts + {ahead},
@@ -66,7 +69,7 @@ pub fn choose(dialect: &Dialect) -> String {
 }
 
 /// The second lane is read only once the first is empty, so it has few urgent jobs to step over.
-fn urgent_first(dialect: &Dialect, locked: fn(&Dialect, Lane) -> String) -> String {
+pub fn urgent_first(dialect: &Dialect, locked: Locked) -> String {
     let normal = ("retro_jobs_waiting", &*format!("{WAITING} AND priority + 0 = 0"));
     format!("({}) UNION ALL ({}) LIMIT $2", locked(dialect, URGENT_LANE), locked(dialect, normal))
 }
@@ -87,34 +90,6 @@ pub fn locked_for_many(dialect: &Dialect, lane: Lane) -> String {
             LATERAL (SELECT id, due_at, token, lapses, priority FROM retro_jobs WHERE {is_job} AND token = fence {skip_locked}) AS locked
         LIMIT $2",
         candidates(dialect, lane, "least($2, 1000000) * 2 + 32"),
-    )
-}
-
-/// `$1` to `$5`: as above, `$6`: settlements, `$7`: plain successes, `$8`: the free slots. After
-/// the claimed jobs it lists the settlements that took effect, with no task. Successes are only
-/// counted, in a row with no token either.
-#[cfg(feature = "queue-postgres")]
-pub fn exchange(dialect: &Dialect, locked: fn(&Dialect, Lane) -> String) -> String {
-    let Dialect { now, is_job, .. } = dialect;
-    format!(
-        "WITH settled AS ({settle} RETURNING id, fence, settlement.state), succeeded AS ({succeed} RETURNING id),
-        chosen AS (
-            SELECT id AS job, due_at AS was_due_at, row_number() OVER line <= $8 OR max(lapses) OVER line = 0 AS is_taken
-            FROM ({locked}) AS locked WINDOW line AS (ORDER BY priority DESC, due_at, token, id ROWS UNBOUNDED PRECEDING)
-        ),
-        claimed AS (
-            UPDATE retro_jobs SET {taken} FROM chosen WHERE is_taken AND {is_job} RETURNING {columns}
-        )
-        SELECT * FROM claimed UNION ALL
-        SELECT id, fence, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0, 0 FROM settled
-        WHERE state <> 'succeeded' UNION ALL
-        SELECT (SELECT count(*) FROM succeeded) + count(*), NULL, NULL, NULL, 0, 0, 0, NULL, NULL, 0, 0, 0, 0, 0, 0
-        FROM settled WHERE state = 'succeeded'",
-        locked = urgent_first(dialect, locked),
-        settle = settle(dialect, "$6"),
-        succeed = succeed(dialect, "$7"),
-        taken = taken(now),
-        columns = claimed(now, 0, "was_due_at"),
     )
 }
 
