@@ -29,7 +29,8 @@ impl Process {
 
     pub fn stop(mut self) {
         drop(self.0.stdin.take());
-        assert!(self.0.wait().unwrap().success());
+        let status = self.0.wait().unwrap();
+        assert!(status.success(), "the worker ended with {status}");
     }
 }
 
