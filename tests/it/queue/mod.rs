@@ -12,6 +12,7 @@ mod fleet;
 mod gauges;
 mod groups;
 mod growth;
+mod in_memory;
 mod limits;
 mod limits_on_a_fleet;
 mod opening;

@@ -57,8 +57,6 @@ async fn it_runs_on_the_callers_pool_of_one(store: Store) {
         let running = start(worker(&queue).0);
         assert_eq!(queue.enqueue(job([])).await.unwrap().wait().await.unwrap(), 1);
         running.stop().await.unwrap();
-        // Stopping may drop an `acquire`, whose connection sqlx then replaces with a lax one.
-        queue.enqueue(job([])).await.unwrap();
         queue.close().await;
     };
     if store.cluster.is_some() {

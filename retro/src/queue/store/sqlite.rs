@@ -96,10 +96,14 @@ pub enum Link {
 
 impl Link {
     pub async fn from_pool(pool: &SqlitePool, is_lent: bool) -> sqlx::Result<Self> {
-        let mut link = Self::Pool(pool.acquire().await?);
-        if is_lent {
-            link.make_durable().await?;
+        if !is_lent {
+            return pool.acquire().await.map(Self::Pool);
         }
+        // Dropped while the pool tests a connection or runs a hook on it, an `acquire` closes that
+        // connection, and an in-memory database with it. A task runs to its end.
+        let acquired = tokio::spawn(pool.acquire()).await;
+        let mut link = Self::Pool(acquired.unwrap_or(Err(sqlx::Error::WorkerCrashed))?);
+        link.make_durable().await?;
         Ok(link)
     }
 
