@@ -15,6 +15,9 @@ use crate::queue::store::failure::may_pass;
 use crate::queue::store::{Lease, Line, Role, Store};
 use crate::queue::task::Hold;
 
+/// A return that takes longer is still waiting for the pool, and holds no connection.
+const LONGEST_RETURN: Duration = Duration::from_secs(2);
+
 /// Every job in the worker's hands, from its claim until its result is recorded.
 #[derive(Clone, Default)]
 pub struct Holds(Arc<Mutex<HashMap<Lease, Arc<Hold>>>>);
@@ -53,6 +56,7 @@ impl Leases {
             let result = runtime.block_on(async {
                 let result = stopped.run_until_cancelled(service.run()).await;
                 service.line.close().await;
+                let _ = tokio::time::timeout(LONGEST_RETURN, connection_returned()).await;
                 result.unwrap_or(Ok(()))
             });
             // A name lookup may still be hanging.
@@ -72,6 +76,14 @@ impl Leases {
     pub async fn stop(self) {
         drop(self.stop);
         let _ = self.ended.await;
+    }
+}
+
+/// An in-memory queue has one connection, which renewals borrow. sqlx gives it back from a task,
+/// and would close it, with all its jobs, if this runtime ended first.
+async fn connection_returned() {
+    while tokio::runtime::Handle::current().metrics().num_alive_tasks() > 0 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }
 
