@@ -13,6 +13,7 @@ on_both_stores!(
     jobs_behind_slow_ones_go_back_with_nothing_spent,
     shutdown_hands_back_what_has_not_started,
     it_can_be_switched_off,
+    it_holds_at_most_half_as_many_as_it_has_run,
     a_job_that_has_lapsed_is_not_fetched_ahead,
     jobs_too_large_to_hold_go_back_and_run_later,
 );
@@ -75,6 +76,12 @@ async fn claimed_behind(store: &Store, adjust: fn(Worker) -> Worker) -> i64 {
 async fn it_can_be_switched_off(store: Store) {
     fill(&store, vec![job([]); 200]).await;
     assert_eq!(claimed_behind(&store, |worker| worker.fetch_ahead(false)).await, 0);
+}
+
+async fn it_holds_at_most_half_as_many_as_it_has_run(store: Store) {
+    fill(&store, vec![job([]); 1_000]).await;
+    let claimed = claimed_behind(&store, |worker| worker).await;
+    assert!(claimed <= INSTANT as i64 / 2, "{claimed}");
 }
 
 async fn a_job_that_has_lapsed_is_not_fetched_ahead(store: Store) {

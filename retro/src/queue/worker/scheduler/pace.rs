@@ -15,6 +15,7 @@ const TRUST: f64 = 8.0;
 #[derive(Default)]
 pub struct Pace {
     ended: f64,
+    ever_ended: usize,
     /// The seconds for which slots were taken, also by attempts that have not ended.
     busy: f64,
     at: Duration,
@@ -32,6 +33,7 @@ impl Pace {
 
     pub fn ended(&mut self) {
         self.ended += 1.0;
+        self.ever_ended = self.ever_ended.saturating_add(1);
     }
 
     pub fn claimed(&mut self, largest_job: usize) {
@@ -46,6 +48,8 @@ impl Pace {
     pub fn jobs_ahead(&self, concurrency: usize) -> usize {
         let rate = concurrency as f64 * self.ended / self.busy.max(f64::MIN_POSITIVE);
         let jobs = (rate * WORK_AHEAD.as_secs_f64()).min(TRUST * self.ended) as usize;
-        jobs.min(MOST_JOBS).min(MOST_BYTES / self.largest_job.max(1))
+        // A hand-back costs the database as much as a run, so even a brief worker wastes little.
+        let earned = self.ever_ended / 2;
+        jobs.min(earned).min(MOST_JOBS).min(MOST_BYTES / self.largest_job.max(1))
     }
 }
