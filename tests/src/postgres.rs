@@ -1,9 +1,12 @@
 //! A throwaway PostgreSQL cluster on loopback.
 
+use std::net::TcpListener;
+use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{self, Command, Output};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tempfile::TempDir;
 
@@ -100,7 +103,16 @@ fn program_folder() -> PathBuf {
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
 
-/// A loopback port on which nothing listens.
+/// A loopback port on which nothing listens, and which no other test will take.
+///
+/// The system would give one of its own ports away again while a server is starting or down.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    const BELOW_THE_SYSTEMS: Range<u32> = 10_000..32_000;
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    let Range { start, end } = BELOW_THE_SYSTEMS;
+    // Processes that run side by side begin far apart.
+    let first = process::id() % (end - start) * 997;
+    let next = |_| (start + (first + GIVEN.fetch_add(1, Relaxed)) % (end - start)) as u16;
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    BELOW_THE_SYSTEMS.map(next).find(is_free).expect("no loopback port is free")
 }
