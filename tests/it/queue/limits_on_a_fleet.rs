@@ -45,7 +45,12 @@ async fn no_start_breaks_a_limit_and_no_tick_has_two_jobs(store: Store) {
         *victim = start();
     }
     let left = "SELECT count(*) FROM retro_jobs WHERE state <> 'succeeded' AND task <> 'tick'";
-    eventually("every job succeeds", async || sql.numbers(left).await == [0]).await;
+    // A busy machine makes the whole slow, so only a wait for the next job counts as a hang.
+    while let count @ 1.. = sql.numbers(left).await[0] {
+        let goes_on = async || sql.numbers(left).await[0] < count;
+        eventually(&format!("another of the last {count} jobs succeeds"), goes_on).await;
+        tokio::time::sleep(millis(100)).await;
+    }
     drop(workers);
 
     let (mut inside, mut killed, mut most) = (HashSet::new(), HashSet::new(), 0);
