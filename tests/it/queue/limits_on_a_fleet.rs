@@ -9,7 +9,7 @@ use rand::rngs::Xoshiro256PlusPlus as Rng;
 use rand::{RngExt, SeedableRng};
 use retro::queue::Job;
 use retro_tests::script::millis;
-use retro_tests::store::Store;
+use retro_tests::store::{Sql, Store};
 use retro_tests::{eventually, on_both_stores};
 use serde_json::json;
 
@@ -28,6 +28,7 @@ const MARGIN: i64 = SPAN / 50;
 async fn no_start_breaks_a_limit_and_no_tick_has_two_jobs(store: Store) {
     let (queue, mut sql, mut rng) =
         (store.open().await, store.connect().await, Rng::seed_from_u64(3));
+    record_ticks(&mut sql).await;
     let start = || {
         let mut command = Command::new(WORKER);
         command.env("CONTROLLED", "1");
@@ -85,17 +86,38 @@ async fn no_start_breaks_a_limit_and_no_tick_has_two_jobs(store: Store) {
     let shortest = shortest_span(passes.iter().map(|(_, at)| *at).collect());
     assert!(shortest >= SPAN - (worst_delay - MARGIN + 1).max(0), "{shortest} ms");
 
+    let ticks = sql.numbers("SELECT tick FROM ticks ORDER BY job").await;
     let fired =
         sql.numbers("SELECT created_at FROM retro_jobs WHERE task = 'tick' ORDER BY id").await;
-    let ticks: HashSet<i64> = fired.iter().map(|at| at / PERIOD).collect();
-    assert!(ticks.len() == fired.len() && ticks.len() >= 5, "{fired:?}");
+    assert!(ticks.len() == fired.len() && ticks.len() >= 5, "{ticks:?} {fired:?}");
+    assert!(ticks.is_sorted_by(|earlier, later| earlier < later), "{ticks:?}");
+    for (tick, fired) in ticks.iter().zip(fired) {
+        assert!(tick % PERIOD == 0 && *tick <= fired, "{tick} fired at {fired}");
+    }
     println!(
         "{} starts never came within {shortest} ms, the latest {worst_delay} ms after its claim; \
          {} of {} ticks fired",
         RATE + 1,
         ticks.len(),
-        fired[fired.len() - 1] / PERIOD - fired[0] / PERIOD + 1,
+        (ticks[ticks.len() - 1] - ticks[0]) / PERIOD + 1,
     );
+}
+
+/// A job's own time cannot name its tick, as a slow insert may come after the next one.
+async fn record_ticks(sql: &mut Sql) {
+    let record = "INSERT INTO ticks SELECT NEW.id, next_at FROM retro_schedules";
+    let trigger =
+        "CREATE TRIGGER record AFTER INSERT ON retro_jobs FOR EACH ROW WHEN (NEW.task = 'tick')";
+    let script = match sql {
+        Sql::Sqlite(_) => format!("{trigger} BEGIN {record}; END"),
+        Sql::Postgres(_) => format!(
+            "CREATE FUNCTION record() RETURNS trigger LANGUAGE plpgsql
+                AS 'BEGIN {record}; RETURN NEW; END';
+            {trigger} EXECUTE FUNCTION record()"
+        ),
+    };
+    sql.run("CREATE TABLE ticks (job BIGINT, tick BIGINT)").await;
+    sql.run(&script).await;
 }
 
 /// The least time that one more than the rate took.
