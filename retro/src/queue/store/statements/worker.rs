@@ -20,10 +20,11 @@ const URGENT_LANE: Lane = ("retro_jobs_urgent", URGENT);
 ///
 /// Each task's jobs are read from the index in order, so a backlog of other tasks costs nothing.
 /// Among jobs due in the same millisecond, `token` puts one that was requeued behind fresh ones.
+/// With a bare `$4`, SQLite would plan for its value, and so compile the statement on every run.
 fn candidates(dialect: &Dialect, (index, is_in_lane): Lane, limit: &str) -> String {
     let Dialect { now, indexed, for_each_task, .. } = dialect;
     let of_task = format!(
-        "FROM {jobs} WHERE {is_in_lane} AND task = tasks.value AND isolated = $4 AND due_at <= {now}
+        "FROM {jobs} WHERE {is_in_lane} AND task = tasks.value AND isolated = $4 + 0 AND due_at <= {now}
         ORDER BY due_at, token, id LIMIT {limit}",
         jobs = indexed(index),
     );
@@ -51,11 +52,13 @@ pub fn claimed(now: &str, ahead: u8, was_due_at: &str) -> String {
 
 /// `$1`: task names, `$2`: the most jobs, `$3` to `$5`: as above. It may give more, in any order.
 pub fn choose(dialect: &Dialect) -> String {
+    // A bare argument as a limit would also make SQLite compile this on every run.
+    let most = "$2 + 0";
     let first = |lane| {
         format!(
             "SELECT id FROM (SELECT candidate.id FROM {}
-                ORDER BY candidate.due_at, candidate.token, candidate.id LIMIT $2) AS lane",
-            candidates(dialect, lane, "$2"),
+                ORDER BY candidate.due_at, candidate.token, candidate.id LIMIT {most}) AS lane",
+            candidates(dialect, lane, most),
         )
     };
     let chosen = match dialect.skip_locked {
