@@ -1,5 +1,5 @@
-# The commit whose programs and queues must keep working.
-RELEASE=3551b94
+# The commit whose programs must keep working.
+RELEASE=c7ece43
 
 # Runs a command under a heading, with the seconds that the script has taken so far.
 step() {
@@ -16,4 +16,10 @@ install_oldest_rust() {
         step micromamba create --quiet --yes --prefix "$oldest" -c conda-forge \
             "rust=$OLDEST_RUST" "rust-std-wasm32-unknown-unknown=$OLDEST_RUST"
     fi
+}
+
+run_examples() {
+    for example; do
+        step "${CARGO_TARGET_DIR:-target}/debug/examples/$example"
+    done
 }

@@ -1,17 +1,12 @@
-//! From the first release's tables to this one's.
-
-use std::process::Command;
+//! Upgrading the tables of an older queue.
 
 use retro::queue::{Error, JobState, Priority, Queue};
-use retro_tests::script::millis;
 use retro_tests::store::{Store, start};
 use retro_tests::tasks::{job, worker};
 use retro_tests::{eventually, on_both_stores};
 use sqlx::Connection;
-use tokio::time::sleep;
 
 use super::connections::LOCK_WAITS;
-use super::process::{Process, log, logged};
 
 on_both_stores!(only_what_needs_the_new_tables_upgrades, a_later_revision_opens_unchanged);
 
@@ -96,60 +91,4 @@ async fn a_role_that_may_not_alter_is_told_the_cure_and_then_has_the_new_tables(
     let queue = Queue::open(&url).await.unwrap();
     assert!(queue.pause("scripted").await.unwrap() && queue.resume("scripted").await.unwrap());
     assert!(queue.schedules().await.unwrap().is_empty());
-}
-
-async fn the_released_worker_runs_through_an_upgrade_and_starts_again(store: Store) {
-    let built = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/released-worker"))
-        .output()
-        .unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let program = String::from_utf8(built.stdout).unwrap();
-    let start_released =
-        || Process::start_by(Command::new(program.trim()), &store, &store.url, 30_000);
-    let released = start_released();
-    eventually("it makes its tables", async || Queue::open_existing(&store.url).await.is_ok())
-        .await;
-    let (queue, mut sql) = (Queue::open_existing(&store.url).await.unwrap(), store.connect().await);
-    // Only this release's lines have a third word.
-    let starts = |words: usize| {
-        let is_counted =
-            |line: &&str| line.starts_with("start") && line.split(' ').count() == words;
-        log(&store).lines().filter(is_counted).count()
-    };
-    let mut jobs = 0;
-    let mut feed = async |words, priority| {
-        let enough = starts(words) + 300;
-        eventually("it runs many", async || {
-            let batch = (0..60).map(|n| logged(n % 5, n % 3 == 0).priority(priority));
-            jobs += queue.enqueue_all(batch).await.unwrap().len() as i64;
-            sleep(millis(30)).await;
-            starts(words) > enough
-        })
-        .await;
-    };
-    feed(2, Priority::Normal).await;
-    assert!(!store.has_table("retro_tasks").await);
-    let current = Process::start(&store, 30_000);
-    feed(3, Priority::Normal).await;
-    feed(2, Priority::High).await;
-    released.stop();
-    let restarted = start_released();
-    feed(2, Priority::Normal).await;
-
-    let succeeded = "SELECT count(*) FROM retro_jobs WHERE state = 'succeeded'";
-    eventually("all succeed", async || sql.numbers(succeeded).await == [jobs]).await;
-    [restarted, current].into_iter().for_each(Process::stop);
-    assert_eq!((starts(2) + starts(3)) as i64, jobs + jobs / 3);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "builds the released commit"]
-async fn the_released_worker_shares_sqlite() {
-    the_released_worker_runs_through_an_upgrade_and_starts_again(Store::sqlite()).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL, and builds the released commit"]
-async fn the_released_worker_shares_postgres() {
-    the_released_worker_runs_through_an_upgrade_and_starts_again(Store::postgres()).await;
 }
