@@ -1,6 +1,6 @@
 //! What a retry costs, beside a hand-written loop and the peers. It needs Linux and valgrind.
 //!
-//! With no argument it runs `success`, `failure` and `build`, and with the feature `peers`, `breaker` and `stacks`.
+//! With no argument it runs `success`, `failure`, `redaction` and `build`, and with the feature `peers`, `breaker` and `stacks`.
 
 #[cfg(feature = "peers")]
 mod breaker;
@@ -10,6 +10,7 @@ mod failure;
 mod measure;
 mod memory;
 mod method;
+mod redaction;
 #[cfg(feature = "peers")]
 mod stacks;
 mod success;
@@ -53,6 +54,9 @@ fn main() -> anyhow::Result<()> {
     #[cfg(feature = "peers")]
     if wants("stacks") {
         groups[3].iter().try_for_each(measure::report)?;
+    }
+    if wants("redaction") {
+        redaction::report();
     }
     if wants("build") {
         build_time::report()?;

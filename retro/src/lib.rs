@@ -55,11 +55,11 @@ mod error;
 mod events;
 #[doc(hidden)]
 mod expansion;
-#[cfg(any(feature = "observe", feature = "__queue"))]
 mod panics;
 mod platform;
 #[cfg(feature = "__queue")]
 pub mod queue;
+mod redact;
 mod scope;
 mod time;
 
@@ -86,6 +86,7 @@ pub use classify::sqlx;
 pub use error::{BreakerOpen, Cancelled, Error, Reason, TimedOut};
 #[cfg(feature = "observe")]
 pub use events::{Event, EventKind, observe};
+pub use redact::{redact_urls, set_redactor};
 /// Lets rules see the error inside each `#[error(transparent)]` variant or struct.
 ///
 /// thiserror's `source()` skips that error, so without this a rule for it never matches. It works at

@@ -23,6 +23,7 @@ mod impl_blocks;
 mod matchers;
 mod progress;
 mod queue;
+mod redaction;
 mod rules;
 mod scope;
 mod shapes;

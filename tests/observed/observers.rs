@@ -165,3 +165,36 @@ async fn jobs_are_told_once_stored_whatever_an_observer_does(store: Store) {
 }
 
 retro_tests::on_both_stores!(jobs_are_told_once_stored_whatever_an_observer_does);
+
+#[tokio::test]
+async fn a_redactor_runs_once_on_each_text_and_if_it_panics_none_is_recorded() {
+    #[retro::task(on = _ => stop)]
+    async fn redacted(text: String) -> io::Result<()> {
+        Err(io::Error::other(text))
+    }
+    // The process's other tests get the default's result.
+    retro::set_redactor(|text| match text {
+        "pin 1234" => panic!("as the test asks"),
+        _ => retro::redact_urls(text).replace("iban", "iban ****").replace("**** DE42", "****"),
+    });
+    let seen = watch("redacted", |event| event.error().map(ToString::to_string));
+    let queue = retro::queue::Queue::open("sqlite::memory:").await.unwrap();
+    let _running = start(Worker::new(&queue).register(redacted::handler()));
+    let caller = retro::caller!(error = io::Error, name = "redacted", on = _ => stop);
+    for (text, recorded) in [
+        ("iban DE42 at http://pay.test/4", "iban **** at http://pay.test/..."),
+        ("pin 1234", "(not recorded, as the redactor panicked)"),
+    ] {
+        let job = queue.enqueue(redacted::job(text.into())).await.unwrap();
+        assert!(job.wait().await.unwrap_err().to_string().ends_with(recorded));
+        let returned = caller.call(|| Err::<(), _>(io::Error::other(text))).unwrap_err();
+        assert_eq!(returned.last().unwrap().to_string(), text);
+        let mut texts = Vec::new();
+        retro_tests::eventually("the job and the call are reported", async || {
+            texts.extend(seen().into_iter().flatten());
+            texts.len() == 3
+        })
+        .await;
+        assert_eq!(texts, [recorded; 3]);
+    }
+}

@@ -1,10 +1,11 @@
-//! An error as text, with its causes.
+//! An error as the redacted text that the readers of events get, with its causes.
 
 use std::error::Error;
 use std::fmt::{self, Display};
 use std::ops::Deref;
 
 use crate::chain::Link;
+use crate::redact::redact;
 
 /// Deeper than anyone reads. It is what ends a cyclic chain.
 const MOST_CAUSES: usize = 16;
@@ -18,7 +19,9 @@ pub struct ErrorText<'a> {
 /// Where its first cause is. An error is asked for that only by a reader that wants it.
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
-    Known(Option<Link<'a>>),
+    None,
+    /// The causes as one text. Both that and the error's own are already redacted.
+    Redacted(Option<&'a str>),
     Of(&'a dyn Error),
     HeldBy(&'a dyn Holder),
 }
@@ -41,12 +44,14 @@ impl<'a> ErrorText<'a> {
     /// As one text, if there are any.
     pub(super) fn causes(&self) -> Option<String> {
         let first = match self.source {
-            Source::Known(source) => source,
+            Source::None => None,
+            Source::Redacted(causes) => return causes.map(str::to_owned),
             Source::Of(error) => error.source(),
             Source::HeldBy(holder) => holder.held_source(),
         };
         let causes = std::iter::successors(Some(first?), |cause| Error::source(*cause));
-        let texts: Vec<String> = causes.take(MOST_CAUSES).map(ToString::to_string).collect();
+        let texts: Vec<String> =
+            causes.take(MOST_CAUSES).map(|cause| redact(&cause.to_string())).collect();
         Some(texts.join(": "))
     }
 }
@@ -54,7 +59,9 @@ impl<'a> ErrorText<'a> {
 impl Display for ErrorText<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Not passed on as `{:#}`, for which anyhow would add the causes itself.
-        write!(f, "{}", self.text)?;
+        let text = self.text.to_string();
+        let is_redacted = matches!(self.source, Source::Redacted(_));
+        f.write_str(&if is_redacted { text } else { redact(&text) })?;
         match f.alternate().then(|| self.causes()).flatten() {
             Some(causes) => write!(f, ": {causes}"),
             None => Ok(()),

@@ -33,7 +33,7 @@ impl<E: Deref<Target: Error> + Display> Holder<E> {
 
 impl<E: Display> OnlyText<E> {
     pub fn text(&self) -> Describer<E> {
-        Some(|error| ErrorText { text: error, source: Source::Known(None) })
+        Some(|error| ErrorText { text: error, source: Source::None })
     }
 }
 

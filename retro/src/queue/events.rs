@@ -8,7 +8,7 @@ use super::store::Claimed;
 use super::{DeadReason, JobId, JobState};
 use crate::events::{CallEvent, ErrorText, Event, EventKind, JobFacts, Origin, Source};
 
-/// What the steps decided, with the error's whole text.
+/// What the steps decided, with the error's text, redacted but not cut.
 pub(super) type Decided = Option<Box<(CallEvent, String)>>;
 
 /// The events of one result. They wait until it is stored, as a cancelled job's never is.
@@ -26,10 +26,6 @@ pub(crate) struct Notice {
     pub dead: Option<DeadReason>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Causes(String);
-
 impl Notice {
     pub fn worker_died(task: String, job: JobId, attempt: u64) -> Self {
         let (state, dead) = (JobState::Dead, Some(DeadReason::WorkerDied));
@@ -39,10 +35,8 @@ impl Notice {
     pub fn emit(self) {
         let origin = Origin { module: "retro::queue", name: &self.task };
         let job = Some(JobFacts { id: self.job.into(), state: self.state.name() });
-        let causes =
-            self.error.get(1..).filter(|it| !it.is_empty()).map(|it| Causes(it.join(": ")));
-        let describe =
-            |text| ErrorText { text, source: Source::Known(causes.as_ref().map(|it| it as _)) };
+        let causes = self.error.get(1..).filter(|it| !it.is_empty()).map(|it| it.join(": "));
+        let describe = |text| ErrorText { text, source: Source::Redacted(causes.as_deref()) };
         let mut ended = Event { attempt: self.attempt, ..Event::new(EventKind::JobEnded, origin) };
         if let Some((decided, text)) = self.decided.as_deref() {
             let error = self.error.first().map(|_| describe(text));
@@ -61,7 +55,7 @@ impl Notice {
                     job = i64::from(self.job),
                     reason = ?reason,
                     error = self.error.first(),
-                    causes = causes.as_ref().map(|causes| &causes.0),
+                    causes,
                 },
                 "dead letter"
             );

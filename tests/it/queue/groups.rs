@@ -44,7 +44,7 @@ async fn ids_and_numbers_are_folded() {
         [
             "status 503 for https://api2.example.com:8443/v1/hooks/17?try=1",
             "status 503 for https://api2.example.com:8443/v1/hooks/9?try=2",
-            "status 503 for https://api2.example.com:8443/v1/hooks/#?try=#",
+            "status 503 for https://api2.example.com:8443/...",
         ],
     ];
     for [one, other, folded] in cases {
@@ -63,8 +63,8 @@ async fn hosts_statuses_and_words_are_not() {
         ["Reply { status: 401 }", "Reply { status: 403 }"],
         ["(502 Bad Gateway)", "(400 Bad Gateway)"],
         ["failed: (os error 104)", "failed: (os error 111)"],
-        ["for url (http://10.0.0.1:80/7)", "for url (http://10.0.0.2:80/7)"],
-        ["for url (http://shard1/7)", "for url (http://shard2/7)"],
+        ["for url (http://10.0.0.1:80/...", "for url (http://10.0.0.2:80/..."],
+        ["for url (http://shard1/...", "for url (http://shard2/..."],
         ["no route to api1.example.de", "no route to api2.example.de"],
         ["no route to shop1.com", "no route to shop2.com"],
         ["ThrottlingException", "AccessDeniedException"],
@@ -121,7 +121,7 @@ async fn any_text_is_in_exactly_one_group() {
     all.sort_unstable();
     assert_eq!(all, (1..=3_000).collect::<Vec<_>>());
     for group in groups.iter().filter(|group| group.ids().len() == 1) {
-        assert_eq!(group.error(), errors[ids(group)[0] as usize - 1]);
+        assert_eq!(group.error(), retro::redact_urls(&errors[ids(group)[0] as usize - 1]));
     }
 }
 

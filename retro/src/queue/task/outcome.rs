@@ -8,6 +8,7 @@ use crate::queue::events::{Decided, Notice};
 use crate::queue::record::StoredError;
 use crate::queue::store::{Claimed, Settlement, delay_millis, millis};
 use crate::queue::{DeadReason, JobState};
+use crate::redact::redact;
 
 /// Enough to see a pattern, while a job that fails for days stays small.
 const KEPT_ERRORS: usize = 10;
@@ -45,13 +46,13 @@ pub enum Outcome {
     },
 }
 
-/// An error's text and its causes', cut to what is stored.
+/// An error's text and its causes', redacted and cut to what is stored.
 pub struct Chain(Vec<String>);
 
 impl Chain {
     pub(super) fn new(texts: impl Iterator<Item = String>) -> Self {
         let mut chain: Vec<String> = Vec::new();
-        for text in texts.map(truncate) {
+        for text in texts.map(|text| truncate(redact(&text))) {
             // Transparent wrappers repeat the text of what they hold.
             if chain.last() != Some(&text) {
                 chain.push(text);

@@ -18,6 +18,7 @@ use crate::caller::steps::{Entries, Terms};
 use crate::chain::{Links, Text};
 use crate::events::CallEvent;
 use crate::queue::{DeadReason, events, faithful};
+use crate::redact::redact;
 use crate::time::timer;
 use crate::time::{Stopwatch, Timeline};
 use crate::{Attempt, Caller, TimedOut};
@@ -158,7 +159,7 @@ impl Started<'_> {
         if let Some(CallEvent::Retry { wait, .. }) = &mut event {
             *wait = least_wait.max(*wait);
         }
-        let event = event.map(|event| Box::new((event, text)));
+        let event = event.map(|event| Box::new((event, redact(&text))));
         match decided.map(|wait| wait.max(least_wait)) {
             Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error, event },
             Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, event },
