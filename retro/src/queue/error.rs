@@ -1,9 +1,12 @@
 //! What a queue operation can fail with.
 
+use std::error::Error as _;
+use std::fmt;
+
 use super::{JobId, JobRecord, JobState};
 
-/// A failed queue operation. No message holds a URL, so none holds a password.
-#[derive(Debug, thiserror::Error)]
+/// A failed queue operation. No message holds a URL, a payload or a key.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The URL names no store of this build. The text says why.
@@ -87,6 +90,14 @@ pub enum Error {
     /// The database failed.
     #[error("the queue's database failed")]
     Database(#[from] sqlx::Error),
+}
+
+/// The message with its cause. sqlx's own `Debug` has the server's details, which can quote a row.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")?;
+        self.source().map_or(Ok(()), |cause| write!(f, ": {cause}"))
+    }
 }
 
 impl Error {

@@ -3,6 +3,9 @@
 //! serde_json writes an infinite or NaN float as `null`, and writes any depth though it reads only
 //! 127 levels. Neither can be seen in its output, so the value is walked first.
 
+use std::any::type_name;
+
+use serde::de::DeserializeOwned;
 use serde::ser::{self, Error as _, Serialize};
 use serde_json::Error;
 
@@ -15,6 +18,24 @@ pub(super) fn to_json(value: &(impl Serialize + ?Sized)) -> Result<String, Error
 /// For an object whose members are read back one by one.
 pub(super) fn members_to_json(value: &impl Serialize) -> Result<String, Error> {
     encode(value, LEVELS + 1)
+}
+
+/// On failure it says what was expected, since serde's own message would quote the value.
+pub(super) fn from_json<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    serde_json::from_str(json).map_err(|error| {
+        let message = error.to_string();
+        // This is the one message of serde's that names only a part of the type.
+        let missing = message.strip_prefix("missing field `").and_then(|rest| rest.split_once('`'));
+        let detail =
+            missing.map(|(field, _)| format!(", as it lacks `{field}`")).unwrap_or_default();
+        format!("is not a valid `{}`{detail}", without_paths(type_name::<T>()))
+    })
+}
+
+/// Turns `alloc::vec::Vec<shop::Item>` into `Vec<Item>`.
+fn without_paths(name: &str) -> String {
+    let paths = name.split_inclusive(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+    paths.filter_map(|path| path.rsplit("::").next()).collect()
 }
 
 fn encode(value: &(impl Serialize + ?Sized), levels: u8) -> Result<String, Error> {

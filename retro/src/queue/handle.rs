@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::store::failure::may_pass;
 use super::store::{LONGEST_PAUSE, Store};
-use super::{Error, JobId, JobRecord, JobState, Queue};
+use super::{Error, JobId, JobRecord, JobState, Queue, faithful};
 use crate::scope::in_force::outside;
 
 /// A stored job whose output is a `T`. Dropping the handle does nothing to the job.
@@ -73,7 +73,9 @@ impl<T> JobHandle<T> {
                 None => tokio::time::sleep(LONGEST_PAUSE).await,
             }
         };
-        serde_json::from_str(&json).map_err(|error| Error::BadOutput(self.id, error))
+        faithful::from_json(&json).map_err(|mismatch| {
+            Error::BadOutput(self.id, serde::de::Error::custom(format_args!("it {mismatch}")))
+        })
     }
 
     /// Cancels the job, and says whether it did: a finished job stays as it is.

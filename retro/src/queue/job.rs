@@ -175,13 +175,14 @@ impl<T> Clone for Job<T> {
     }
 }
 
+/// It leaves out the payload and the key, which may be secret.
 impl<T> fmt::Debug for Job<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Job")
             .field("task", &self.task)
             .field("delay", &self.delay)
             .field("max_retries", &self.max_retries)
-            .field("unique_key", &self.unique_key)
+            .field("is_unique", &self.unique_key.is_some())
             .field("priority", &self.priority)
             .finish_non_exhaustive()
     }

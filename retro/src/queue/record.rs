@@ -12,7 +12,7 @@ pub(super) const WORKER_DIED: &str = "its worker died or lost its lease, for the
 /// A job as it stood when it was read. Times are the database's.
 ///
 /// It displays as one line, with its last error.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct JobRecord {
     pub(super) id: JobId,
     pub(super) task: String,
@@ -116,6 +116,24 @@ impl JobRecord {
     /// When it finished, if it has.
     pub fn finished_at(&self) -> Option<SystemTime> {
         self.finished_at.map(time)
+    }
+}
+
+/// It leaves out the payload and the output, which may be secret.
+impl fmt::Debug for JobRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobRecord")
+            .field("id", &self.id)
+            .field("task", &self.task)
+            .field("state", &self.state)
+            .field("priority", &self.priority)
+            .field("attempts", &self.attempts)
+            .field("reason", &self.reason)
+            .field("errors", &self.errors)
+            .field("created_at", &self.created_at)
+            .field("due_at", &self.due_at)
+            .field("finished_at", &self.finished_at)
+            .finish_non_exhaustive()
     }
 }
 

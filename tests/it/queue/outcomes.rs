@@ -254,7 +254,7 @@ async fn panics_and_bad_payloads_die_alone(store: Store) {
         (
             named(json!({ "steps": 7 })),
             DeadReason::BadPayload,
-            "the payload does not decode: `steps`: invalid type",
+            "the payload does not decode: `steps` is not a valid `Vec<Step>`",
         ),
         (
             named(json!({})),
@@ -264,7 +264,7 @@ async fn panics_and_bad_payloads_die_alone(store: Store) {
         (
             named(json!({ "garbled": 1 })),
             DeadReason::BadPayload,
-            "the payload does not decode: expected",
+            "the payload does not decode: it is not a JSON object",
         ),
     ];
     let jobs = queue.enqueue_all(cases.iter().map(|case| case.0.clone())).await.unwrap();

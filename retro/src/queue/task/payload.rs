@@ -20,8 +20,9 @@ impl Payload {
         Self(self.0.and_then(|members| {
             let json = faithful::to_json(value)
                 .map_err(|error| format!("`{name}` does not encode: {error}"))?;
-            serde_json::from_str::<T>(&json)
-                .map_err(|error| format!("`{name}` could not be read back: {error}"))?;
+            faithful::from_json::<T>(&json).map_err(|mismatch| {
+                format!("`{name}` could not be read back: its JSON {mismatch}")
+            })?;
             let comma = if members.is_empty() { "" } else { "," };
             Ok(members + comma + "\"" + name + "\":" + &json)
         }))
@@ -38,16 +39,17 @@ impl<'a> Fields<'a> {
     pub(super) fn parse(payload: &'a str) -> Result<Self, Outcome> {
         serde_json::from_str(payload)
             .map(Self)
-            .map_err(|error| undecodable(format_args!("{error}")))
+            .map_err(|_| undecodable(format_args!("it is not a JSON object")))
     }
 
     /// A missing member reads as `null`, so that a later release can add an `Option` parameter.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T, Outcome> {
         let member = self.0.get(name);
-        serde_json::from_str(member.map_or("null", |json| json.get())).map_err(|error| match member
-        {
-            Some(_) => undecodable(format_args!("`{name}`: {error}")),
-            None => undecodable(format_args!("`{name}` is missing")),
+        faithful::from_json(member.map_or("null", |json| json.get())).map_err(|mismatch| {
+            match member {
+                Some(_) => undecodable(format_args!("`{name}` {mismatch}")),
+                None => undecodable(format_args!("`{name}` is missing")),
+            }
         })
     }
 }
