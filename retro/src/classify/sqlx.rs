@@ -37,7 +37,7 @@ pub fn is_safe_to_retry(error: &Error) -> bool {
             Some(Code::Sqlite(code)) => matches!(code, SQLITE_BUSY | SQLITE_LOCKED),
             Some(Code::State(state)) => {
                 matches!(&*state, "40001" | "40P01" | "55P03" | "53300" | "57P03")
-                    || is_from_pooler(error, &POOLER_REFUSED)
+                    || is_from_pooler(error, POOLER_REFUSED)
             }
             None => false,
         },
@@ -60,27 +60,40 @@ pub fn is_transient(error: &Error) -> bool {
     is_safe_to_retry(error)
         || matches!(error, Error::Io(error) if crate::io::is_transient(error))
         || matches!(code(error), Some(Code::State(state)) if ENDED.contains(&&*state))
-        || is_from_pooler(error, &POOLER_CUT)
+        || is_from_pooler(error, POOLER_CUT)
 }
 
 /// How PgBouncer's messages begin when it has given the client no server.
-const POOLER_REFUSED: [&str; 6] = [
+const POOLER_REFUSED: &[&str] = &[
     "no more connections allowed",
+    "client connections exceeded",
     "query_wait_timeout",
     "client_login_timeout",
     "server login has been failing",
     "server DNS lookup failed",
+    "server shutting down",
     "pgbouncer cannot connect to server",
+    "bouncer resources exhaustion",
+    "no memory for",
+    // After its `DISABLE`. The second goes on with the name and "is disabled".
+    "database does not allow connections",
+    "database \"",
 ];
 
 /// Likewise when it has taken one away.
-const POOLER_CUT: [&str; 6] = [
+const POOLER_CUT: &[&str] = &[
     "server conn crashed",
     "server connection closed",
     "query timeout",
     "query_timeout",
+    "transaction timeout",
     "idle transaction timeout",
     "client_idle_timeout",
+    "suspend_timeout",
+    "out of memory",
+    // After its `KILL` and its `KILL_CLIENT`.
+    "database removed",
+    "admin forced disconnect",
 ];
 
 /// PgBouncer sends 08P01 for everything, a mistyped database too. From PostgreSQL it is a bug.

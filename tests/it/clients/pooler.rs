@@ -2,8 +2,10 @@
 
 use retro::sqlx::{is_safe_to_retry, is_transient};
 use retro_tests::pooler::Pooler;
-use retro_tests::postgres::Cluster;
+use retro_tests::postgres::{self, Cluster};
 use sqlx::{Connection, PgConnection};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 
 use super::Class::{self, *};
 use super::{class, execute};
@@ -50,4 +52,30 @@ async fn a_query_that_the_pooler_cuts_may_have_been_applied_and_a_typo_is_perman
     let pooler = Pooler::start(cluster.port, "query_timeout = 0.2");
     assert_refusal(&pooler.url(), "SELECT pg_sleep(30)", "timeout", Ambiguous).await;
     assert_refusal(&(pooler.url() + "_typo"), "SELECT 1", "config error", Permanent).await;
+}
+
+/// Debian's PgBouncer is too old to send these, so a stand-in refuses the login with each.
+#[tokio::test]
+async fn the_messages_of_newer_poolers_are_known() {
+    for (text, expected) in [
+        ("server shutting down", Safe),
+        ("client connections exceeded (max_db_client_connections)", Safe),
+        ("client connections exceeded (max_user_client_connections)", Safe),
+        ("database \"shop\" is disabled", Safe),
+        ("transaction timeout", Ambiguous),
+        ("admin forced disconnect", Ambiguous),
+        ("database removed", Ambiguous),
+        ("no such database: shop", Permanent),
+    ] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = postgres::url(listener.local_addr().unwrap().port()) + "?sslmode=disable";
+        tokio::spawn(async move {
+            let (mut client, _) = listener.accept().await?;
+            let fields = format!("SFATAL\0C08P01\0M{text}\0\0");
+            let length = (4 + fields.len() as u32).to_be_bytes();
+            client.write_all(&[b"E", &length[..], fields.as_bytes()].concat()).await?;
+            client.read_to_end(&mut Vec::new()).await
+        });
+        assert_refusal(&url, "SELECT 1", text, expected).await;
+    }
 }
