@@ -28,7 +28,7 @@ impl Pooler {
         let ini = format!(
             "[databases]\npostgres = host=127.0.0.1 port={server_port} user=postgres\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-             auth_type = any\npool_mode = transaction\nserver_login_retry = 0.1\n\
+             auth_type = any\nadmin_users = postgres\npool_mode = transaction\nserver_login_retry = 0.1\n\
              ignore_startup_parameters = extra_float_digits\n{settings}\n"
         );
         std::fs::write(folder.path().join("pgbouncer.ini"), ini).unwrap();
@@ -50,6 +50,13 @@ impl Pooler {
 
     pub fn url(&self) -> String {
         postgres::url(self.port)
+    }
+
+    /// Runs a command in its console.
+    pub fn administer(&self, command: &str) {
+        let console = format!("postgres://postgres@127.0.0.1:{}/pgbouncer", self.port);
+        let ran = Command::new("psql").args([&console, "--command", command]).output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
     }
 }
 

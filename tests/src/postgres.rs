@@ -1,5 +1,6 @@
 //! A throwaway PostgreSQL cluster on loopback.
 
+use std::ffi::OsStr;
 use std::net::TcpListener;
 use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, chown};
@@ -11,7 +12,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use tempfile::TempDir;
 
 /// PostgreSQL refuses to run as root, so root's clusters belong to `nobody`.
-pub(crate) const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// Stops and is deleted when it is dropped.
 pub struct Cluster {
@@ -39,8 +40,42 @@ impl Cluster {
         cluster
     }
 
+    /// As [`start`](Self::start), for a server that accepts only TLS. Its certificate is for
+    /// 127.0.0.1, and is signed by `ca.crt` in its folder. `other.crt` there has signed nothing.
+    pub fn requiring_tls() -> Self {
+        let cluster = Self::start();
+        let new = "req -x509 -nodes -days 2 -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+        for arguments in [
+            "-subj /CN=ca -keyout ca.key -out ca.crt",
+            "-subj /CN=other -keyout other.key -out other.crt",
+            "-subj /CN=server -keyout data/server.key -out data/server.crt -CA ca.crt -CAkey ca.key \
+             -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
+        ] {
+            let made = cluster
+                .command("openssl")
+                .args(new.split(' ').chain(arguments.split(' ')))
+                .output();
+            assert!(made.as_ref().is_ok_and(|made| made.status.success()), "{made:?}");
+        }
+        std::fs::write(cluster.path("data/pg_hba.conf"), "hostssl all all 127.0.0.1/32 trust")
+            .unwrap();
+        std::fs::write(cluster.path("data/postgresql.auto.conf"), "ssl = on").unwrap();
+        cluster.stop();
+        cluster.resume();
+        cluster
+    }
+
     pub fn url(&self) -> String {
         url(self.port)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// All that the server has logged.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.path("log")).unwrap_or_default()
     }
 
     pub fn socket_url(&self) -> String {
@@ -67,21 +102,21 @@ impl Cluster {
 
     fn run(&self, program: &str, arguments: &[&str]) {
         let output = self.output(program, arguments).unwrap();
-        let log = std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
-        assert!(
-            output.status.success(),
-            "{program} failed: {}\n{log}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{program} failed: {complaint}\n{}", self.log());
     }
 
     fn output(&self, program: &str, arguments: &[&str]) -> std::io::Result<Output> {
-        let mut command = Command::new(program_folder().join(program));
-        command.args(arguments).current_dir(self.folder.path()).env("PGDATA", "data");
+        self.command(program_folder().join(program)).args(arguments).output()
+    }
+
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.folder.path()).env("PGDATA", "data");
         if self.as_nobody {
             command.uid(NOBODY).gid(NOBODY);
         }
-        command.output()
+        command
     }
 }
 

@@ -85,7 +85,7 @@ pub struct Queue {
 impl Queue {
     /// Opens the queue at a `sqlite:` or `postgres:` URL.
     ///
-    /// It creates the SQLite file, and creates or upgrades its tables, whose names start with
+    /// It creates the SQLite file, which only its owner may read, and creates or upgrades its tables, whose names start with
     /// `retro_`. Other tables are left alone, so a queue can share an application's database.
     ///
     /// # Errors
@@ -161,7 +161,7 @@ impl Queue {
         self
     }
 
-    /// Closes the connections that [`open`](Self::open) made, which leaves a SQLite queue in a
+    /// Closes the connections that [`open`](Self::open) or the web pages made, which leaves a SQLite queue in a
     /// single file. Stop its workers first. A pool of your own stays open.
     pub async fn close(&self) {
         self.store.close().await;

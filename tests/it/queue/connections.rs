@@ -97,18 +97,37 @@ async fn on_silent_connections_enqueue_fails_and_wait_goes_on() {
     assert_eq!(waited.wait().await.unwrap(), 1);
 }
 
+/// Makes the commit of each new job wait, until this session gives up its advisory lock.
+const HOLD_COMMITS: &str = "SELECT pg_advisory_lock(1);
+    CREATE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
+    CREATE CONSTRAINT TRIGGER trap AFTER INSERT ON retro_jobs INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION trap()";
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_commit_whose_session_the_pooler_ends_may_have_been_applied() {
+    let store = Store::pooled();
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    sql.run(HOLD_COMMITS).await;
+    let kill = async {
+        eventually("it commits", async || sql.numbers(LOCK_WAITS).await == [1]).await;
+        store.pooler.as_ref().unwrap().administer("KILL postgres");
+    };
+    let error = tokio::join!(queue.enqueue(job([])), kill).0.unwrap_err();
+    sql.run("SELECT pg_advisory_unlock(1)").await;
+    let jobs = "SELECT count(*) FROM retro_jobs";
+    eventually("the job is stored", async || sql.numbers(jobs).await == [1]).await;
+    assert!(error.may_have_been_applied(), "{error:?}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL"]
 async fn a_commit_whose_answer_is_lost_may_have_been_applied() {
     let store = Store::postgres();
     let ((proxy, url), mut sql) = (store.proxy().await, store.connect().await);
     let queue = Queue::open(&url).await.unwrap().timeout(secs(2));
-    let trap = "SELECT pg_advisory_lock(1);
-        CREATE FUNCTION trap() RETURNS trigger LANGUAGE plpgsql
-            AS 'BEGIN PERFORM pg_advisory_xact_lock(1); RETURN NULL; END';
-        CREATE CONSTRAINT TRIGGER trap AFTER INSERT ON retro_jobs INITIALLY DEFERRED
-            FOR EACH ROW EXECUTE FUNCTION trap()";
-    sql.run(trap).await;
+    sql.run(HOLD_COMMITS).await;
     let cut = async {
         eventually("it commits", async || sql.numbers(LOCK_WAITS).await == [1]).await;
         proxy.silence();

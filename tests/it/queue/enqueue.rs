@@ -175,3 +175,17 @@ async fn an_unknown_id_is_an_error(store: Store) {
         "{errors:?}"
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+async fn a_transaction_that_was_begun_by_hand_decides_whether_the_job_exists() {
+    let store = Store::pooled();
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    let mut own = <sqlx::PgConnection as sqlx::Connection>::connect(&store.url).await.unwrap();
+    for (ending, jobs) in [("ROLLBACK", 0), ("COMMIT", 1)] {
+        sqlx::raw_sql("BEGIN").execute(&mut own).await.unwrap();
+        queue.enqueue_in(&mut own, job([])).await.unwrap();
+        sqlx::raw_sql(ending).execute(&mut own).await.unwrap();
+        assert_eq!(sql.numbers("SELECT count(*) FROM retro_jobs").await, [jobs]);
+    }
+}

@@ -25,6 +25,7 @@ mod process;
 mod processes;
 mod schedules;
 mod upgrading;
+mod urls;
 mod web;
 mod workers;
 

@@ -138,28 +138,3 @@ async fn a_file_that_is_no_database_is_refused_untouched() {
     assert_eq!(fs::read_to_string(store.path("jobs.db")).unwrap(), text);
     assert_eq!(fs::read_dir(store.path("")).unwrap().count(), 1);
 }
-
-#[tokio::test]
-async fn a_bad_url_names_its_cause_but_no_password() {
-    let refused = format!("postgres://user:hunter2@127.0.0.1:{}/db", retro_tests::free_port());
-    let cases = [
-        ("", "must start with"),
-        ("jobs.db", "must start with"),
-        ("mysql://user:hunter2@127.0.0.1/db", "must start with"),
-        ("sqlite://", "names no file"),
-        ("sqlite://jobs.db?colour=red", "colour"),
-        ("sqlite:///no/such/folder/jobs.db", "cannot open \"/no/such/folder/jobs.db\""),
-        ("postgres://user:hunter2@127.0.0.1:port/db", "invalid port"),
-        (&refused, "refused"),
-        ("postgres://user@127.0.0.1:1/db&password=hunter2", "strayed"),
-        ("postgres://user@127.0.0.1:1/db?sslmode=prefer?password=hunter2", "strayed"),
-        ("postgres://127.0.0.1:1/hunter2@127.0.0.1/db", "strayed"),
-        ("postgres://user:hunter2@127.0.0.1:1/db?pooler=yes", "the only value of `pooler`"),
-    ];
-    for (url, cause) in cases {
-        let error = Queue::open(url).await.unwrap_err();
-        let text =
-            format!("{error:?} {:#}", anyhow::Error::from(Queue::open(url).await.unwrap_err()));
-        assert!(text.contains(cause) && !text.contains("hunter2"), "{text}");
-    }
-}

@@ -71,7 +71,9 @@ pub async fn run(arguments: &Arguments) -> Outcome {
 fn as_url(text: &str) -> String {
     let is_plain = !text.is_empty() && !text.contains([':', '@', '=']);
     match is_plain || std::path::Path::new(text).is_file() {
-        true => format!("sqlite:{}", text.replace('%', "%25").replace('?', "%3F")),
+        true => {
+            format!("sqlite://{}", text.replace('%', "%25").replace('?', "%3F").replace(':', "%3A"))
+        }
         false => text.to_owned(),
     }
 }

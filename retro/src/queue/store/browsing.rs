@@ -21,9 +21,11 @@ impl Store {
     pub fn for_reading(&self) -> Self {
         match &self.pool {
             #[cfg(feature = "queue-sqlite")]
-            super::Pool::Sqlite(pool) if !self.server.is_private => {
-                let pool = super::Pool::Sqlite(super::sqlite::sibling(pool, 3));
-                Self { pool, is_lent: false, ..self.clone() }
+            super::Pool::Sqlite(pool) if !self.server.is_private && !pool.is_closed() => {
+                let pool = self
+                    .readers
+                    .get_or_init(|| super::Pool::Sqlite(super::sqlite::sibling(pool, 3)));
+                Self { pool: pool.clone(), is_lent: false, ..self.clone() }
             }
             _ => self.clone(),
         }

@@ -20,8 +20,6 @@ pub(super) enum Protocol {
     Named,
     /// Behind a pooler, a name may be another client's. This is safe only inside a transaction.
     Unnamed,
-    /// One message with its arguments spelt out, which is safe on any connection.
-    Literal,
 }
 
 /// A sqlx transaction or connection, to SQLite or PostgreSQL.
@@ -101,12 +99,6 @@ impl Connection<'_> {
         protocol: Protocol,
     ) -> sqlx::Result<Vec<Row>> {
         let sql = statement(self.statements());
-        #[cfg(feature = "queue-postgres")]
-        if let (Self::Postgres(connection), Protocol::Literal) = (&mut *self, protocol) {
-            let sql = sqlx::AssertSqlSafe(super::postgres::spell_out(sql, arguments));
-            let rows = sqlx::raw_sql(sql).fetch_all(&mut **connection).await?;
-            return Ok(rows.into_iter().map(Row::from).collect());
-        }
         on_either!(self, Self(connection) => {
             let rows = bound!(sql, arguments, protocol).fetch_all(&mut **connection).await?;
             Ok(rows.into_iter().map(Row::from).collect())

@@ -31,7 +31,14 @@ impl Store {
     }
 
     pub async fn insert_in(connection: Connection<'_>, job: &NewJob) -> sqlx::Result<JobId> {
-        Transaction::lent(connection).insert_one(job).await
+        match connection {
+            #[cfg(feature = "queue-sqlite")]
+            Connection::Sqlite(_) => Transaction::lent(connection).insert_one(job).await,
+            #[cfg(feature = "queue-postgres")]
+            Connection::Postgres(connection) => {
+                Box::pin(super::postgres::insert_in(connection, job)).await
+            }
+        }
     }
 }
 
@@ -62,7 +69,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    async fn insert_one(&mut self, job: &NewJob) -> sqlx::Result<JobId> {
+    pub(super) async fn insert_one(&mut self, job: &NewJob) -> sqlx::Result<JobId> {
         // Between the two statements the key's holder may finish, and another take its place.
         const RACES: usize = 16;
         for _ in 0..RACES {

@@ -30,6 +30,7 @@ mod limits;
 mod line;
 mod mailbox;
 mod operation;
+mod parameters;
 #[cfg(feature = "queue-postgres")]
 mod postgres;
 mod right_of_way;
@@ -38,6 +39,8 @@ mod schema;
 mod session;
 #[cfg(feature = "queue-sqlite")]
 mod sqlite;
+#[cfg(all(feature = "queue-sqlite", unix))]
+mod sqlite_file;
 mod statements;
 mod tasks;
 mod upkeep;
@@ -45,8 +48,8 @@ mod waiting;
 mod wake;
 
 use std::fmt::Write;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -82,6 +85,8 @@ pub(super) enum Access {
 #[derive(Clone)]
 pub struct Store {
     pool: Pool,
+    /// The web pages' own connections to a SQLite file, once they have any.
+    readers: Arc<OnceLock<Pool>>,
     /// The pool is the caller's, so its settings are not ours and it is not ours to close.
     is_lent: bool,
     pub(super) server: Server,
@@ -130,6 +135,7 @@ impl Store {
     fn new(pool: Pool, is_lent: bool) -> Self {
         Self {
             pool,
+            readers: Arc::default(),
             is_lent,
             server: Server::default(),
             timeout: DEFAULT_TIMEOUT,
@@ -162,8 +168,8 @@ impl Store {
     }
 
     pub(super) async fn close(&self) {
-        if !self.is_lent {
-            on_either!(&self.pool, Pool(pool) => pool.close().await);
+        for pool in self.readers.get().into_iter().chain((!self.is_lent).then_some(&self.pool)) {
+            on_either!(pool, Pool(pool) => pool.close().await);
         }
     }
 

@@ -85,13 +85,14 @@ enum Scope<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    /// The caller's own, which may go through a pooler although the queue does not.
+    /// The caller's own, which may go through a pooler although the queue does not. On
+    /// PostgreSQL a transaction must be open on it.
     pub fn lent(connection: Connection<'a>) -> Self {
         let protocol = match connection {
             #[cfg(feature = "queue-sqlite")]
             Connection::Sqlite(_) => Protocol::Named,
             #[cfg(feature = "queue-postgres")]
-            Connection::Postgres(_) => Protocol::Literal,
+            Connection::Postgres(_) => Protocol::Unnamed,
         };
         Self { scope: Scope::None(connection), protocol, patience: Duration::MAX }
     }

@@ -8,7 +8,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSyn
 use sqlx::{Connection as _, Sqlite, SqliteConnection, SqlitePool};
 
 use super::statements::{Dialect, Statements};
-use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Store};
+use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Store, parameters};
 use crate::queue::Error;
 use crate::sqlx::{Code, code};
 
@@ -52,6 +52,7 @@ pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&
 
 pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
     const NOT_A_DATABASE: u8 = 26;
+    let mode = mode(url)?;
     let options: SqliteConnectOptions =
         url.parse().map_err(|error: sqlx::Error| Error::BadUrl(error.to_string()))?;
     let path = format!("{:?}", options.get_filename());
@@ -59,8 +60,14 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
     if options.get_filename().as_os_str().is_empty() {
         return Err(Error::BadUrl("it names no file; write `sqlite://jobs.db`".into()));
     }
+    let creates = access == Access::Create && mode == "rwc";
+    #[cfg(unix)]
+    if mode != "memory" {
+        let prepared = super::sqlite_file::prepare(options.get_filename(), creates, access);
+        prepared.map_err(|error| Error::Open { location: path.clone(), source: error.into() })?;
+    }
     let options = options
-        .create_if_missing(access == Access::Create)
+        .create_if_missing(creates)
         .synchronous(SqliteSynchronous::Full)
         .busy_timeout(BUSY_TIMEOUT);
     // Room for a whole claim, so that its rows do not pass between two threads a few at a time.
@@ -77,6 +84,21 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
         Error::Database(source) => Error::Open { location: path, source },
         error => error,
     })
+}
+
+/// Checks the parameters, since sqlx would quote a value that it refuses, and gives SQLite's `mode`.
+fn mode(url: &str) -> Result<&'static str, Error> {
+    let mut mode = "rwc";
+    for parameter in parameters::parse(url.split_once('?').unwrap_or_default().1)? {
+        match &*parameter.key {
+            "mode" => mode = parameter.one_of(&["ro", "rw", "rwc", "memory"])?,
+            "cache" => _ = parameter.one_of(&["private", "shared"])?,
+            "immutable" => _ = parameter.flag()?,
+            "vfs" => {}
+            _ => return Err(parameter.refuse("is not supported; remove it")),
+        }
+    }
+    Ok(mode)
 }
 
 /// A pool with the options and hooks of another, but none of its connections.

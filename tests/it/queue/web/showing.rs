@@ -126,3 +126,13 @@ async fn a_bad_parameter_is_named(store: Store) {
         pages.get(path).await.assert(status, words);
     }
 }
+
+#[tokio::test]
+async fn closing_the_queue_after_a_page_leaves_one_file() {
+    let store = Store::sqlite();
+    let queue = store.open().await;
+    populate(&queue).await;
+    serve(&queue).await.get("/").await.assert(200, "mail");
+    queue.close().await;
+    assert_eq!(std::fs::read_dir(store.path("")).unwrap().count(), 1);
+}

@@ -1,10 +1,8 @@
 //! PostgreSQL's SQL, where it differs.
 
-use std::fmt::Write;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::queue::store::Argument;
 use crate::queue::store::statements::{Dialect, Statements, Type};
 
 pub static DIALECT: Dialect = Dialect {
@@ -61,19 +59,3 @@ pub static DIALECT: Dialect = Dialect {
 };
 
 pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&DIALECT));
-
-/// The statement with its arguments in place. Text goes as hex digits, so it needs no quoting.
-pub fn spell_out(sql: &str, arguments: &[Argument<'_>]) -> String {
-    arguments.iter().enumerate().rev().fold(sql.to_owned(), |sql, (position, argument)| {
-        let literal = match argument {
-            Argument::Integer(integer) => format!("({integer})"),
-            Argument::Text(None) => "NULL".to_owned(),
-            Argument::Text(Some(text)) => {
-                let mut digits = String::with_capacity(2 * text.len());
-                text.bytes().for_each(|byte| _ = write!(digits, "{byte:02x}"));
-                format!("convert_from(decode('{digits}', 'hex'), 'UTF8')")
-            }
-        };
-        sql.replace(&format!("${}", position + 1), &literal)
-    })
-}

@@ -1,12 +1,15 @@
 //! One connection to PostgreSQL, and the settings under which the queue uses it.
 
+use std::io;
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use sqlx::{Connection as _, PgConnection, PgPool, Postgres};
 
 use crate::queue::store::AsConnection;
 use crate::queue::store::connection::Protocol;
+use crate::sqlx::is_safe_to_retry;
 
 pub struct Link {
     /// `None` only while it is dropped.
@@ -82,7 +85,7 @@ impl Link {
     }
 
     pub async fn commit(&mut self) -> sqlx::Result<()> {
-        self.connection().as_connection().script("COMMIT").await?;
+        self.connection().as_connection().script("COMMIT").await.map_err(in_doubt)?;
         self.is_in_transaction = false;
         Ok(())
     }
@@ -102,6 +105,20 @@ impl Drop for Link {
         {
             drop(connection.detach());
         }
+    }
+}
+
+/// Makes an answer to a commit count as a broken connection if it ended the session. A server or a
+/// pooler that goes away says nothing of whether the commit was applied first.
+pub(super) fn in_doubt(error: sqlx::Error) -> sqlx::Error {
+    let answer = error.as_database_error().and_then(|it| it.try_downcast_ref::<PgDatabaseError>());
+    let ends_session = answer.is_some_and(|answer| {
+        matches!(answer.severity(), PgSeverity::Fatal | PgSeverity::Panic)
+            || answer.code().starts_with("08")
+    });
+    match ends_session && !is_safe_to_retry(&error) {
+        true => io::Error::new(io::ErrorKind::ConnectionAborted, error).into(),
+        false => error,
     }
 }
 

@@ -1,8 +1,10 @@
 //! What is particular to PostgreSQL.
 
 mod dialect;
+mod lent;
 mod link;
 mod notifications;
+mod tls;
 mod url;
 
 use std::time::Duration;
@@ -10,7 +12,8 @@ use std::time::Duration;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
 use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool};
 
-pub use dialect::{DIALECT, STATEMENTS, spell_out};
+pub use dialect::{DIALECT, STATEMENTS};
+pub use lent::insert_in;
 pub use link::Link;
 pub(super) use notifications::{listen, notify};
 
@@ -22,17 +25,31 @@ use crate::queue::Error;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn open(text: &str, access: Access) -> Result<Store, Error> {
-    let (options, is_pooled) = url::parse(text)?;
+    let url::Target { options, is_pooled, connect_timeout } = url::parse(text)?;
     let failure = |source| Error::Open { location: "the PostgreSQL database".into(), source };
     // A pool would hide the cause behind its own timeout.
-    let tried = within(ACQUIRE_TIMEOUT, async { options.connect().await?.close().await });
-    tried.await.map_err(failure)?;
+    let tried = within(connect_timeout.unwrap_or(ACQUIRE_TIMEOUT), drops_search_path(&options));
+    if tried.await.map_err(failure)? {
+        return Err(Error::BadUrl(
+            "a pooler drops the search path in `options`; remove it, and use `ALTER ROLE .. SET search_path`".into(),
+        ));
+    }
 
     // Each use begins with a `BEGIN`, which is test enough.
     let pool = PgPoolOptions::new().acquire_timeout(ACQUIRE_TIMEOUT).test_before_acquire(false);
     let mut store = Store::new(Pool::Postgres(pool.connect_lazy_with(options)), false);
     store.server.is_pooled = is_pooled;
     store.prepare(access).await
+}
+
+/// Connects once. A pooler can be set to ignore `options`, which would put the queue in another schema.
+async fn drops_search_path(options: &PgConnectOptions) -> sqlx::Result<bool> {
+    const IS_SET: &str =
+        "SELECT FROM pg_settings WHERE name = 'search_path' AND source IN ('client', 'session')";
+    let mut connection = options.connect().await?;
+    let is_asked = options.get_options().is_some_and(|options| options.contains("search_path"));
+    let is_dropped = is_asked && connection.as_connection().script(IS_SET).await?.is_empty();
+    connection.close().await.map(|()| is_dropped)
 }
 
 /// Learns what is at the other end.

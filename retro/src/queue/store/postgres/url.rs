@@ -1,37 +1,131 @@
 //! Reading a `postgres:` URL without ever repeating it.
+//!
+//! sqlx ignores a parameter that it does not know, and logs its value. So each is judged here first,
+//! and only those that sqlx obeys are passed on.
 
+use std::net::IpAddr;
+use std::str::FromStr;
+use std::time::Duration;
+
+use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
+use url::Url;
 
+use super::tls::Tls;
 use crate::queue::Error;
+use crate::queue::store::parameters::{self, Parameter, strayed};
 
-/// Also says whether it has `pooler=transaction`.
-pub fn parse(url: &str) -> Result<(PgConnectOptions, bool), Error> {
-    let (address, query) = url.split_once('?').unwrap_or((url, ""));
-    let (poolers, parameters): (Vec<&str>, Vec<&str>) =
-        query.split('&').partition(|parameter| parameter.starts_with("pooler="));
-    if poolers.iter().any(|parameter| *parameter != "pooler=transaction") {
-        return Err(Error::BadUrl("the only value of `pooler` is `transaction`".into()));
-    }
-    if has_stray_password(address, &parameters) {
-        return Err(Error::BadUrl(
-            "a parameter or a password has strayed into another part; write `?` before the first \
-             parameter and `&` before each other, and percent-encode the password"
-                .into(),
-        ));
-    }
-    let options: PgConnectOptions = format!("{address}?{}", parameters.join("&"))
-        .parse()
-        .map_err(|error: sqlx::Error| Error::BadUrl(error.to_string()))?;
-    // The queue stores no floats, and PgBouncer refuses this parameter unless it is told not to.
-    Ok((options.extra_float_digits(None), !poolers.is_empty()))
+pub struct Target {
+    pub options: PgConnectOptions,
+    pub is_pooled: bool,
+    pub connect_timeout: Option<Duration>,
 }
 
-/// The server and sqlx both quote a name or a value that they refuse.
-fn has_stray_password(address: &str, parameters: &[&str]) -> bool {
+/// sqlx obeys these, and takes any text for them.
+const PASSED_ON: &[&str] = &[
+    "application_name",
+    "dbname",
+    "host",
+    "options",
+    "password",
+    "ssl-cert",
+    "ssl-key",
+    "sslcert",
+    "sslkey",
+    "user",
+];
+
+/// libpq's tuning, which changes neither where the queue is nor how it is protected. The queue notices
+/// a dead connection by its own timeouts.
+const HARMLESS: &[&str] = &[
+    "client_encoding",
+    "fallback_application_name",
+    "keepalives",
+    "keepalives_count",
+    "keepalives_idle",
+    "keepalives_interval",
+    "load_balance_hosts",
+    "sslcompression",
+    "sslsni",
+    "tcp_user_timeout",
+];
+
+pub fn parse(text: &str) -> Result<Target, Error> {
+    // Neither parser's errors quote the text, once the parameters have been checked.
+    let bad_url = |error: &dyn std::error::Error| Error::BadUrl(error.to_string());
+    let given = Url::parse(text).map_err(|error| bad_url(&error))?;
+    let parameters = parameters::parse(given.query().unwrap_or_default())?;
+    if has_stray_password(&given, &parameters) {
+        return Err(strayed());
+    }
+    let (mut url, mut tls) = (given.clone(), Tls::default());
+    let (mut is_pooled, mut connect_timeout) = (false, None);
+    url.set_query(None);
+    for (position, parameter) in parameters.iter().enumerate() {
+        let Parameter { key, value } = parameter;
+        let mut pass_on = || _ = url.query_pairs_mut().append_pair(key, value);
+        match &**key {
+            key if PASSED_ON.contains(&key)
+                || key.starts_with("options[") && key.ends_with(']') =>
+            {
+                pass_on()
+            }
+            key if HARMLESS.contains(&key) || tls.read(key, parameter)? => {}
+            "port" | "statement-cache-capacity" => {
+                read::<u16>(parameter, "a number").map(|_| pass_on())?
+            }
+            "hostaddr" => read::<IpAddr>(parameter, "an IP address").map(|_| pass_on())?,
+            "connect_timeout" => {
+                let seconds = read::<u32>(parameter, "a number of seconds")?;
+                connect_timeout = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
+            }
+            "pooler" => is_pooled = parameter.one_of(&["transaction"]).map(|_| true)?,
+            "pgbouncer" => is_pooled |= parameter.flag()?,
+            // There is one host, and the queue fails on one that is read-only.
+            "target_session_attrs" => _ = parameter.one_of(&["any", "read-write", "primary"])?,
+            _ => {
+                let follows_password =
+                    parameters[..position].last().is_some_and(|it| it.key == "password");
+                return Err(unknown(parameter, follows_password));
+            }
+        }
+    }
+    let options = PgConnectOptions::from_url(&url).map_err(|error| bad_url(&error))?;
+    // The queue stores no floats, and PgBouncer refuses this parameter unless it is told not to.
+    Ok(Target { options: tls.apply(options)?.extra_float_digits(None), is_pooled, connect_timeout })
+}
+
+fn read<T: FromStr>(parameter: &Parameter<'_>, kind: &str) -> Result<T, Error> {
+    parameter.value.parse().map_err(|_| parameter.refuse(&format!("must be {kind}")))
+}
+
+fn unknown(parameter: &Parameter<'_>, follows_password: bool) -> Error {
+    let plain = parameter.key.to_lowercase().replace(['_', '-'], "");
+    let mut known =
+        PASSED_ON.iter().chain(&["ssl", "sslmode", "sslrootcert", "port", "connect_timeout"]);
+    if let Some(meant) = known.find(|key| key.replace('_', "") == plain) {
+        return parameter.refuse(&format!("is not a parameter; write `{meant}`"));
+    }
+    parameter.refuse(match &*plain {
+        "schema" | "currentschema" | "searchpath" => {
+            "is not supported; write `options=-csearch_path%3DNAME`, or remove it for the default schema"
+        }
+        "service" | "passfile" => "is not supported; write that file's settings in the URL",
+        // Its key may be the rest of that password.
+        _ if follows_password => {
+            return Error::BadUrl(
+                "the parameter after `password` is not supported; remove it, or percent-encode the password".into(),
+            );
+        }
+        _ => "is not supported; remove it",
+    })
+}
+
+/// The server quotes a name or a value that it refuses.
+fn has_stray_password(url: &Url, parameters: &[Parameter<'_>]) -> bool {
     let has_password = |text: &str| text.to_lowercase().contains("password=");
-    let database = address.splitn(4, '/').nth(3).unwrap_or_default();
-    let values = parameters.iter().filter_map(|parameter| parameter.split_once('='));
-    has_password(address)
-        || database.contains(['=', '@'])
-        || values.into_iter().any(|(key, value)| key != "password" && has_password(value))
+    url.fragment().is_some()
+        || has_password(url.authority())
+        || url.path().contains(['=', '@'])
+        || parameters.iter().any(|it| it.key != "password" && has_password(&it.value))
 }

@@ -1,0 +1,33 @@
+//! Enqueueing on a connection of the application's.
+
+use sqlx::{Connection as _, PgConnection};
+
+use super::link::in_doubt;
+use crate::queue::JobId;
+use crate::queue::store::failure::uncommitted;
+use crate::queue::store::session::Transaction;
+use crate::queue::store::{AsConnection, NewJob};
+
+/// sqlx sends a statement and its arguments in two round trips, and only a transaction keeps a pooler
+/// from giving them to two servers. So a connection that is in none gets one.
+pub async fn insert_in(connection: &mut PgConnection, job: &NewJob) -> sqlx::Result<JobId> {
+    if is_in_transaction(connection).await.map_err(uncommitted)? {
+        return Transaction::lent(connection.as_connection()).insert_one(job).await;
+    }
+    let begun = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await;
+    let mut own = begun.map_err(uncommitted)?;
+    let id = Transaction::lent(own.as_connection()).insert_one(job).await.map_err(uncommitted)?;
+    own.commit().await.map(|()| id).map_err(in_doubt)
+}
+
+/// sqlx knows only of the transactions that it began, and not of a `BEGIN` written by hand. A local
+/// setting outlives its statement in either kind.
+async fn is_in_transaction(connection: &mut PgConnection) -> sqlx::Result<bool> {
+    if connection.is_in_transaction() {
+        return Ok(true);
+    }
+    let mut connection = connection.as_connection();
+    connection.script("SELECT set_config('retro.probe', 'on', true)").await?;
+    let rows = connection.script("SELECT current_setting('retro.probe', true)").await?;
+    Ok(rows.first().is_some_and(|row| row.text(0).is_ok_and(|value| value == "on")))
+}
