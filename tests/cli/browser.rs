@@ -147,7 +147,8 @@ async fn changes_jobs(browser: &Browser, queue: &Queue) {
 async fn every_page_and_action(store: Store) {
     let (queue, running) = populate(&store).await;
     let (server, browser) = (Server::start(&store, &[], None), Browser::start().await);
-    browser.open(&server.pages.url).await;
+    browser.open(&server.link).await;
+    assert_eq!(browser.evaluate("document.URL").await, format!("{}/", server.pages.url));
     let inline = "(document.body.append(Object.assign(document.createElement('script'),
         { text: 'window.hasRun = true' })), window.hasRun === true)";
     assert_eq!(browser.evaluate(inline).await, false);

@@ -4,11 +4,14 @@ mod browser;
 mod chromium;
 mod web;
 
+use std::fs::Permissions;
 use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
 use retro::queue::{Job, Queue, Schedule};
 use retro_tests::on_both_stores;
+use retro_tests::postgres::{Cluster, NOBODY};
 use retro_tests::store::{Store, start};
 use retro_tests::tasks::Step::*;
 use retro_tests::tasks::{job, worker};
@@ -283,5 +286,68 @@ fn a_password_is_never_printed() {
         let Output { out, err, .. } = run(&url, arguments);
         let printed = out + &err;
         assert!(!printed.is_empty() && !printed.contains("hunter2"), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn a_path_that_starts_with_two_slashes_is_that_file() {
+    let store = Store::sqlite();
+    store.open().await.close().await;
+    let output = run(&format!("/{}", store.path("jobs.db").display()), "stats");
+    assert_eq!(output.status, 0, "{}", output.err);
+}
+
+#[test]
+fn a_misplaced_connection_string_is_not_printed() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_retro"));
+    let output = command.args(["stats", "host=db password=hunter2"]).output().unwrap();
+    let complaint = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        complaint.contains("unexpected argument") && !complaint.contains("hunter2"),
+        "{complaint}"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn another_user_who_would_lock_the_owner_out_is_refused() {
+    let store = Store::sqlite();
+    store.open().await.close().await;
+    // That user may not be able to reach the build's folder.
+    std::fs::copy(env!("CARGO_BIN_EXE_retro"), store.path("retro")).unwrap();
+    let allow =
+        |name, mode| std::fs::set_permissions(store.path(name), Permissions::from_mode(mode));
+    allow("", 0o777).unwrap();
+    for (mode, works) in [(0o644, false), (0o666, true)] {
+        allow("jobs.db", mode).unwrap();
+        let mut command = Command::new("setpriv");
+        command.args([format!("--reuid={NOBODY}"), format!("--regid={NOBODY}")]);
+        command.args(["--clear-groups", "./retro", "--url", "jobs.db", "stats"]);
+        let output = command.current_dir(store.path("")).output().unwrap();
+        let complaint = String::from_utf8(output.stderr).unwrap();
+        assert_eq!((output.status.success(), complaint.contains("as its owner")), (works, !works));
+        assert!(!store.path("jobs.db-wal").exists() && !store.path("jobs.db-shm").exists());
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL and openssl"]
+fn it_reaches_a_server_that_requires_tls() {
+    // CI also runs this on the binary that the manual's command installs.
+    let program = std::env::var("RETRO_INSTALLED").unwrap_or(env!("CARGO_BIN_EXE_retro").into());
+    let cluster = Cluster::requiring_tls();
+    let (ca, other) = (cluster.path("ca.crt"), cluster.path("other.crt"));
+    for (variable, value, complaint) in [
+        ("PGSSLMODE", "require", ""),
+        ("PGSSLROOTCERT", ca.to_str().unwrap(), ""),
+        ("PGSSLROOTCERT", other.to_str().unwrap(), "invalid peer certificate"),
+        ("PGSSLMODE", "required", "`PGSSLMODE` must be one of"),
+        ("PGCHANNELBINDING", "require", "`PGCHANNELBINDING`"),
+    ] {
+        let mut command = Command::new(&program);
+        command.env(variable, value).args(["--url", &cluster.url(), "migrate", "--create"]);
+        let output = command.output().unwrap();
+        assert_eq!(output.status.success(), complaint.is_empty(), "{output:?}");
+        assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{output:?}");
     }
 }

@@ -11,6 +11,8 @@ use crate::{populate, run};
 /// Stops when it is dropped.
 pub struct Server {
     pub pages: Pages,
+    /// Signs a browser in, if the server made its own token.
+    pub link: String,
     process: Child,
 }
 
@@ -20,9 +22,12 @@ impl Server {
         command.env("RETRO_URL", &store.url).envs(token.map(|token| ("RETRO_WEB_TOKEN", token)));
         command.args(["web", "--listen", "127.0.0.1:0"]).args(arguments);
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let url = line.strip_prefix("listening on ").unwrap().to_owned();
-        Self { pages: Pages { url }, process }
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut line_after =
+            |start| lines.next().unwrap().unwrap().strip_prefix(start).unwrap().to_owned();
+        let url = line_after("listening on ");
+        let link = if token.is_none() { line_after("sign in at ") } else { String::new() };
+        Self { pages: Pages { url }, link, process }
     }
 }
 
@@ -57,12 +62,23 @@ async fn an_address_that_it_cannot_use_is_refused_with_the_cause() {
     store.open().await;
     let server = Server::start(&store, &[], None);
     let taken = server.pages.url.strip_prefix("http://").unwrap();
-    for (address, status, words) in [
-        ("0.0.0.0:0", 1, "needs a token; set RETRO_WEB_TOKEN"),
-        ("7878", 2, "write it as 127.0.0.1:7878"),
-        (taken, 1, "in use"),
-    ] {
+    for (address, status, words) in
+        [("7878", 2, "write it as 127.0.0.1:7878"), (taken, 1, "in use")]
+    {
         let output = run(&store.url, &format!("web --listen {address}"));
         assert!(output.status == status && output.err.contains(words), "{}", output.err);
+    }
+}
+
+#[tokio::test]
+async fn without_a_token_it_makes_one_of_its_own() {
+    let store = Store::sqlite();
+    store.open().await;
+    let servers = [(); 2].map(|()| Server::start(&store, &[], None));
+    assert_eq!(servers[0].pages.get("/").await.status, 401);
+    let tokens = servers.each_ref().map(|server| server.link.split([':', '@']).nth(2).unwrap());
+    for (token, status) in tokens.into_iter().zip([200, 401]) {
+        let headers = [("authorization", &*format!("Bearer {token}"))];
+        assert_eq!(servers[0].pages.send("GET", "/", &headers, "").await.status, status);
     }
 }

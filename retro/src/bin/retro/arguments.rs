@@ -91,7 +91,7 @@ pub enum DeadCommand {
 
 #[derive(Args)]
 pub struct Web {
-    /// Any address but loopback needs a token in RETRO_WEB_TOKEN
+    /// Where to serve the pages. They need RETRO_WEB_TOKEN, or else the link that is printed
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:7878", value_parser = address)]
     pub listen: SocketAddr,
     /// Refuse every change
@@ -152,13 +152,15 @@ pub fn parse() -> Result<Arguments, ExitCode> {
         if !error.use_stderr() {
             error.exit();
         }
-        // clap quotes the argument that it refuses, which may be a misplaced URL.
+        // clap quotes the argument that it refuses, which may be a misplaced connection string.
         let mut message = error.to_string();
         for argument in std::env::args_os() {
-            if let Some((_, secret)) =
-                argument.to_string_lossy().split_once("://").filter(|parts| !parts.1.is_empty())
-            {
-                message = message.replace(&format!("://{secret}"), "://…");
+            let argument = argument.to_string_lossy();
+            for mark in ["://", "password="] {
+                let secret = argument.split_once(mark).unwrap_or_default().1;
+                if !secret.is_empty() {
+                    message = message.replace(&format!("{mark}{secret}"), &format!("{mark}…"));
+                }
             }
         }
         message.lines().for_each(terminal::complain);

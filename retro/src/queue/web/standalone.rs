@@ -10,7 +10,8 @@ use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::get;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
@@ -21,7 +22,9 @@ use super::guard::host;
 /// It refuses a `Host` other than `localhost`, an IP address or one of `names`, so a site cannot
 /// reach the pages by pointing its own name at them. On loopback, only loopback addresses count.
 ///
-/// With a `token`, each request needs that as a bearer token or as the password of any user.
+/// With a `token`, each request needs that as a bearer token or as the password of any user. The
+/// link `http://retro:TOKEN@HOST/sign-in` gives it to a browser. Without one, every user of the machine
+/// can reach loopback, so add a login of your own.
 ///
 /// # Errors
 ///
@@ -43,8 +46,16 @@ pub fn standalone(
     };
     let names = names.iter().chain(&["localhost"]).map(|name| name.to_string()).collect();
     let door = Arc::new(Door { is_on_loopback, token, names });
+    let pages = pages.route("/sign-in", get(leave_sign_in));
     let pages = pages.fallback(async || (StatusCode::NOT_FOUND, "There is no such page.\n"));
     Ok(pages.layer(middleware::from_fn_with_state(door, admit)))
+}
+
+/// The browser has remembered the link's password by now. Naming the host takes it out of the address.
+///
+/// A cookie would not do, as a browser also sends that to another user's server on another port.
+async fn leave_sign_in(request: Parts) -> Redirect {
+    Redirect::to(&format!("//{}/", host(&request).unwrap_or("localhost")))
 }
 
 struct Door {
@@ -63,7 +74,7 @@ async fn admit(State(door): State<Arc<Door>>, request: Request, next: Next) -> R
         && !offered(&request).is_some_and(|offered| offered.ct_eq(token.as_bytes()).into())
     {
         let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="retro", charset="UTF-8""#)];
-        let text = "Give the token as the password, with any user name.\n";
+        let text = "Open the link that `retro web` printed, or give the token as the password of any user.\n";
         return (StatusCode::UNAUTHORIZED, challenge, text).into_response();
     }
     next.run(Request::from_parts(request, body)).await
