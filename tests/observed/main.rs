@@ -2,3 +2,5 @@
 
 mod observers;
 mod scraped;
+#[cfg(feature = "tracing")]
+mod secrets;
