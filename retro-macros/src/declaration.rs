@@ -139,7 +139,7 @@ pub struct Matcher {
     pub pattern: Pat,
     /// The pattern without bindings. It infers the pattern's type, and fails to compile if a name
     /// in capitals is not in scope.
-    pub witness: Pat,
+    pub unbound: Pat,
     /// The pattern's type, if it is written out.
     pub type_text: Option<String>,
     pub has_bare_constant: bool,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::{Interrupt, Stopwatch, Timeline, Token};
+use crate::time::{Cancel, Stopwatch, Timeline, Token};
 
 /// The attempt that is running, bound by the option `attempt = name`.
 ///
@@ -85,7 +85,7 @@ impl Attempt {
     ///
     /// In a durable task it is also true after `soft_timeout`, and once the attempt is abandoned.
     pub fn should_stop(&self) -> bool {
-        if Interrupt(self.cancel.as_ref()).is_cancelled() {
+        if Cancel(self.cancel.as_ref()).is_cancelled() {
             return true;
         }
         #[cfg(feature = "__queue")]

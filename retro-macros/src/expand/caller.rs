@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::format_ident;
 use syn::Type;
 
-use super::rules::{Failure, Rules};
+use super::rules::Rules;
 use super::{Expansion, Paths, strategy};
 use crate::declaration::{Action, Backoff, Declaration, Macro, Matcher};
 use crate::errors::Errors;
@@ -49,7 +49,7 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
             #private::Describe::<#error>(#private::None).text(),
             {
                 #copies
-                move |#private::Question { error, timed_out, stops_only }| {
+                move |#private::RuleInput { error, timed_out, stops_only }| {
                     #for_errors
                     #private::Matched::Nothing
                 }
@@ -107,7 +107,7 @@ impl Tests {
     fn of(policy: &Declaration, error: &Type, paths: &Paths) -> Self {
         let private = &paths.private;
         let error = ErrorType::of(error);
-        let rules = Rules::new(policy, paths, Failure::MayBeTimeout, &error);
+        let rules = Rules::of_call(policy, paths, &error);
         let mut tests = Self::default();
         for (position, rule) in policy.rules.iter().enumerate() {
             let label = &rule.label;

@@ -11,7 +11,6 @@ macro_rules! generate {
 mod attribute;
 mod caller;
 mod docs;
-mod literal;
 mod retry_loop;
 mod rules;
 mod strategy;

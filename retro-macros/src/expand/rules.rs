@@ -1,40 +1,31 @@
 //! The rules as code: a block labelled `'rules` that breaks with the first match.
 //!
-//! It reads `error`, a reference to the error, and starts custom sequences in `ledger`.
+//! It reads `error`, a reference to the error, and `timed_out`, which says whether that stands for a
+//! timeout. It starts custom sequences in `counts`.
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote_spanned;
 
-use super::{Paths, literal, strategy};
+use super::{Paths, strategy};
 use crate::declaration::{Action, Backoff, Declaration, Generator, Matcher, Rule, Subject};
 use crate::function::ErrorType;
 use crate::tokens::{first_span, generated_at};
 
-/// What the rules are tried against.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Failure {
-    Returned,
-    /// `timed_out` says whether `error` stands for a timeout.
-    MayBeTimeout,
-    /// Likewise, but `error` is an `Option`: `None` for a timeout that cannot become one.
-    OfJob,
-}
-
 pub struct Rules<'a> {
     policy: &'a Declaration,
     paths: &'a Paths,
-    failure: Failure,
+    /// Then `error` is an `Option`, which is `None` for a timeout that cannot become one.
+    is_for_job: bool,
     error: &'a ErrorType,
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(
-        policy: &'a Declaration,
-        paths: &'a Paths,
-        failure: Failure,
-        error: &'a ErrorType,
-    ) -> Self {
-        Self { policy, paths, failure, error }
+    pub fn of_call(policy: &'a Declaration, paths: &'a Paths, error: &'a ErrorType) -> Self {
+        Self { policy, paths, is_for_job: false, error }
+    }
+
+    pub fn of_job(policy: &'a Declaration, paths: &'a Paths, error: &'a ErrorType) -> Self {
+        Self { policy, paths, is_for_job: true, error }
     }
 
     pub fn for_errors(&self) -> TokenStream {
@@ -70,11 +61,8 @@ impl<'a> Rules<'a> {
             }
             Action::Stop => self.verdict(generate!(#private::Matched::Stop(#label))),
             Action::Backoff(backoff) => {
-                let folded = literal::rule(position, label, backoff, self.paths);
-                self.verdict(folded.unwrap_or_else(|| {
-                    let strategy = self.strategy(position, backoff);
-                    generate!(#private::Matched::own(#position, #label, #strategy))
-                }))
+                let strategy = self.strategy(position, backoff);
+                self.verdict(generate!(#private::Matched::own(#position, #label, #strategy)))
             }
         };
         generate!(break 'rules #verdict)
@@ -87,16 +75,13 @@ impl<'a> Rules<'a> {
         // The factory is called here, so it may borrow, and is only called once.
         let private = &self.paths.private;
         let call = quote_spanned!(generated_at(first_span(factory))=> || (#factory)());
-        let started = generate!({ ledger.start(#position, #call); #private::started() });
+        let started = generate!({ counts.start(#position, #call); #private::started() });
         strategy::modified(started, backoff, self.paths)
     }
 
     fn verdict(&self, matched: TokenStream) -> TokenStream {
         let private = &self.paths.private;
-        match self.failure {
-            Failure::OfJob => generate!(#private::task::Verdict::Rule(#matched)),
-            _ => matched,
-        }
+        if self.is_for_job { generate!(#private::task::Verdict::Rule(#matched)) } else { matched }
     }
 
     /// Runs `then` if the rule matches. `None` if it has no matcher for that kind of result.
@@ -119,12 +104,12 @@ impl<'a> Rules<'a> {
     /// Runs `then`, with the pattern's bindings in scope, if the matcher matches.
     fn when(&self, matcher: &Matcher, then: &TokenStream) -> TokenStream {
         let private = &self.paths.private;
-        let Matcher { pattern, witness, guard, .. } = matcher;
+        let Matcher { pattern, unbound, guard, .. } = matcher;
         let guard = guard.as_ref().map(|guard| generate!(if #guard));
         let arms = || generate!(#pattern #guard => #then, _ => {});
-        // The witness pairs each constant with a `_`, which hides the alternatives after it.
+        // `unbound` pairs each constant with a `_`, which hides the alternatives after it.
         let allow = matcher.has_bare_constant.then(|| generate!(#[allow(unreachable_patterns)]));
-        let name_check = allow.as_ref().map(|allow| generate!(#allow #witness if false => {}));
+        let name_check = allow.as_ref().map(|allow| generate!(#allow #unbound if false => {}));
         let span = generated_at(first_span(&matcher.written));
         let try_on = |value: TokenStream| {
             let arms = arms();
@@ -132,23 +117,19 @@ impl<'a> Rules<'a> {
         };
         match &matcher.subject {
             Subject::Success => try_on(quote_spanned!(span=> result)),
-            Subject::Returned { .. } if self.failure == Failure::OfJob => {
+            Subject::Returned { .. } if self.is_for_job => {
                 let test = try_on(quote_spanned!(span=> error));
                 quote_spanned!(span=> if let #private::Some(error) = error { #test })
             }
             Subject::AnyError | Subject::Returned { .. } => try_on(quote_spanned!(span=> error)),
             Subject::Inside(sought) => {
                 let fits = quote_spanned! {span=>
-                    |link| match link { #allow #witness => true, _ => false }
+                    |link| match link { #allow #unbound => true, _ => false }
                 };
                 // An error of the pattern's own type is not anyhow's, and the call is slow to check.
                 let may_hold = matcher.type_text.is_none() || matcher.type_text != self.error.text;
                 let is_bare =
                     guard.is_none() && matcher.bindings.is_empty() && !matcher.has_bare_constant;
-                if is_bare && !may_hold && !self.error.borrows && self.failure != Failure::OfJob {
-                    let private = self.paths.private_at(span);
-                    return quote_spanned!(span=> if #private::own_type(error, #fits).is_met() { #then });
-                }
                 let sought = sought.as_ref().map(|sought| generate!(#sought));
                 let probe = self.probe(sought, &fits, span);
                 let asking = may_hold
@@ -173,13 +154,10 @@ impl<'a> Rules<'a> {
         let private = self.paths.private_at(span);
         let probe = if self.error.borrows { generate!(BorrowedProbe) } else { generate!(Probe) };
         let sought = sought.map(|sought| generate!(::<_, #sought>));
-        let constructor = match self.failure {
-            Failure::Returned => quote_spanned!(span=> new(error, #fits)),
-            Failure::MayBeTimeout => {
-                quote_spanned!(span=> timed(#private::Some(error), timed_out, #fits))
-            }
-            Failure::OfJob => quote_spanned!(span=> timed(error, timed_out, #fits)),
+        let error = match self.is_for_job {
+            true => quote_spanned!(span=> error),
+            false => quote_spanned!(span=> #private::Some(error)),
         };
-        quote_spanned!(span=> #private::#probe #sought::#constructor)
+        quote_spanned!(span=> #private::#probe #sought::new(#error, timed_out, #fits))
     }
 }

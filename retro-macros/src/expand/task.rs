@@ -5,7 +5,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
-use super::rules::{Failure, Rules};
+use super::rules::Rules;
 use super::{Expansion, Paths, docs, strategy};
 use crate::declaration::{Declaration, Macro, RateLimit};
 use crate::errors::Errors;
@@ -209,7 +209,7 @@ impl Task<'_> {
             .as_ref()
             .map(|name| generate!(let #name = run.attempt(); let _ = &#name;));
 
-        let rules = Rules::new(policy, paths, Failure::OfJob, &output.error);
+        let rules = Rules::of_job(policy, paths, &output.error);
         let causes = rules.probe(
             Some(generate!(#private::Text)),
             &generate!(|_| true),
@@ -238,10 +238,10 @@ impl Task<'_> {
             };
             let (timed_out, error) = (error.is_none(), error.as_ref());
             let converted = #private::Convert(error).timeout();
-            let ledger = &mut #private::Entries::NEW;
+            let counts = &mut #private::BoxedCounts::NEW;
             let verdict = { let error = error.or(converted.as_ref()); #verdict };
             let least_wait = #least_wait;
-            #private::Ok(run.fail(verdict, least_wait, ledger, #text, #causes.links().all()))
+            #private::Ok(run.fail(verdict, least_wait, counts, #text, #causes.links().all()))
         }
     }
 
@@ -253,11 +253,11 @@ impl Task<'_> {
         };
         let [admit, succeed, fail] = [
             generate!(#private::task::admit(#breaker)),
-            generate!(pass.succeed(#breaker)),
-            generate!(#private::task::tell_breaker(#breaker, pass, &verdict, timed_out)),
+            generate!(permit.succeed(#breaker)),
+            generate!(#private::task::tell_breaker(#breaker, permit, &verdict, timed_out)),
         ]
         .map(|step| self.with_parameters(&step));
-        [generate!(let pass = #admit?;), generate!(#succeed;), fail]
+        [generate!(let permit = #admit?;), generate!(#succeed;), fail]
     }
 
     /// The body has consumed its arguments, so `code` gets fresh ones for the names that it uses.

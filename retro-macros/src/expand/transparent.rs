@@ -33,7 +33,7 @@ pub fn transparent(item: TokenStream) -> syn::Result<TokenStream> {
         generate!(#pattern => #private::Some(#private::Field { error: #error, value: field }),)
     });
     let contexts = arms.iter().map(|(pattern, span)| {
-        let search = quote_spanned!(*span=> #private::Probe::<_, __Value>::new(field, |_| true).links());
+        let search = quote_spanned!(*span=> #private::Probe::<_, __Value>::new(#private::Some(field), false, |_| true).links());
         generate!(#pattern => #search.nested(nesting).asking(|holder| holder.downcast_ref()).contexts,)
     });
     Ok(generate! {

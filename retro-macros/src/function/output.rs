@@ -76,15 +76,15 @@ impl Output {
         }
 
         let error = error_argument(&result).map(ErrorType::of).unwrap_or_default();
-        Survey::default().visit_type_mut(&mut result);
+        BorrowFinder::default().visit_type_mut(&mut result);
         let result = result.into_token_stream();
         Ok(Self { span: first_span(&result), result, error })
     }
 
     pub fn borrows(error: &Type) -> bool {
-        let mut survey = Survey::default();
-        survey.visit_type_mut(&mut error.clone());
-        survey.borrows
+        let mut finder = BorrowFinder::default();
+        finder.visit_type_mut(&mut error.clone());
+        finder.borrows
     }
 
     /// Whether the return type's name says that it is no future.
@@ -129,11 +129,11 @@ impl VisitMut for FindOutput {
 
 /// Notes whether a type borrows, and replaces each `impl Trait` in it with `_`.
 #[derive(Default)]
-struct Survey {
+struct BorrowFinder {
     borrows: bool,
 }
 
-impl VisitMut for Survey {
+impl VisitMut for BorrowFinder {
     fn visit_type_mut(&mut self, ty: &mut Type) {
         match ty {
             Type::ImplTrait(opaque) => {

@@ -84,7 +84,7 @@ fn matcher(input: ParseStream) -> syn::Result<Matcher> {
     Ok(Matcher {
         subject,
         type_text,
-        witness: pattern::witness(&pattern),
+        unbound: pattern::unbound(&pattern),
         pattern,
         has_bare_constant: names.has_bare_constant,
         bindings: names.bindings,

@@ -181,10 +181,10 @@ impl VisitMut for Names {
     }
 }
 
-pub fn witness(pattern: &Pat) -> Pat {
-    let mut witness = pattern.clone();
-    Unbind.visit_pat_mut(&mut witness);
-    witness
+pub fn unbound(pattern: &Pat) -> Pat {
+    let mut unbound = pattern.clone();
+    Unbind.visit_pat_mut(&mut unbound);
+    unbound
 }
 
 struct Unbind;

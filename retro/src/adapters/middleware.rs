@@ -10,7 +10,7 @@ use ::reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
 
 use super::resend::{Progress, after_first, begin, granted, resend, start_clock};
-use crate::caller::rules::{ErrorRules, Matched, Question};
+use crate::caller::rules::{ErrorRules, Matched, RuleInput};
 use crate::chain::{Walk, downcast};
 use crate::events::ErrorText;
 use crate::time::timer;
@@ -57,8 +57,8 @@ impl RetryMiddleware {
         let caller = self.caller.edit(|policy| {
             policy.describe = Some(|error| ErrorText::of(error));
             policy.rules = ErrorRules::NONE;
-            policy.rules.push(1, move |asked: Question<'_, Error>| {
-                match is_transient(asked.error) {
+            policy.rules.push(1, move |input: RuleInput<'_, Error>| {
+                match is_transient(input.error) {
                     true => Matched::written(RULE, for_errors.clone()),
                     false => Matched::Nothing,
                 }
@@ -103,7 +103,7 @@ impl Middleware for RetryMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
-        let stopwatch = start_clock(&self.caller);
+        let stopwatch = start_clock();
         if self.hedge.is_some() || self.breakers.is_some() {
             return Box::pin(self.resend(begin(stopwatch), request, extensions, next)).await;
         }

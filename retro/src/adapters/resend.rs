@@ -7,20 +7,20 @@ use std::time::Duration;
 use crate::Caller;
 use crate::caller::output::Serves;
 use crate::caller::race::{Race, Turn};
-use crate::caller::steps::{Attempted, Call, Entries, Options, Terms};
-use crate::expansion::last_result;
+use crate::caller::steps::{Attempted, BoxedCounts, Call, Options, Step, no_error};
+use crate::expansion::last_error;
 use crate::time::{Stopwatch, Timeline, timer};
 
-pub(super) type Progress = Call<Entries, Stopwatch, ()>;
+pub(super) type Progress = Call<BoxedCounts, Stopwatch, ()>;
 
 #[inline(always)]
-pub(super) fn start_clock<E, O: ?Sized>(caller: &Caller<E, O>) -> Stopwatch {
-    Terms::NONE.over(caller).terms.stopwatch(Timeline::Async)
+pub(super) fn start_clock() -> Stopwatch {
+    Stopwatch::start(Timeline::Async)
 }
 
 #[inline(always)]
 pub(super) fn begin(stopwatch: Stopwatch) -> Progress {
-    Caller::__begin(Entries::NEW, stopwatch, ())
+    Call::new(BoxedCounts::NEW, stopwatch, ())
 }
 
 /// After a first attempt that an adapter has made itself, as it can where no option guards one.
@@ -32,18 +32,21 @@ pub(super) fn after_first<T, E, O: Serves<T> + ?Sized>(
     has_spare: bool,
 ) -> ControlFlow<Result<T, E>, (Progress, Duration)> {
     let mut call = begin(stopwatch);
-    match Attempted::returned(result).after_unhooked_attempt(&mut call, options(caller, has_spare))
-    {
-        Break(ending) => Break(last_result(ending)),
-        Continue(wait) => Continue((call, wait)),
+    match call.after_unhooked_attempt(Attempted::returned(result), options(caller, has_spare)) {
+        Step::Return(value) => Break(Ok(value)),
+        Step::Fail(error) => Break(Err(last_error(error))),
+        Step::Continue(wait) => Continue((call, wait)),
     }
 }
 
 /// With no spare copy of the request, its result is the call's.
 #[inline(always)]
-pub(super) fn options<E, O: ?Sized>(caller: &Caller<E, O>, has_spare: bool) -> Options<'_, E, O> {
-    let terms = if has_spare { Terms::NONE } else { Terms::NONE.max_retries(0) };
-    terms.over(caller)
+pub(super) fn options<E, O: ?Sized>(
+    caller: &Caller<E, O>,
+    has_spare: bool,
+) -> Options<'_, &Caller<E, O>> {
+    let options = Options::over(caller);
+    if has_spare { options } else { options.with_max_retries(0) }
 }
 
 /// `copy` gives `None` for a request that can be sent only once.
@@ -60,9 +63,9 @@ where
     F: Future<Output = Result<T, E>>,
 {
     loop {
-        let pass = match call.before_attempt(options(caller, true)) {
-            Ok(pass) => pass,
-            Err(refusal) => return last_result(Err(refusal)),
+        let permit = match call.before_attempt(options(caller, true), no_error) {
+            Ok(permit) => permit,
+            Err(refusal) => return Err(last_error(refusal)),
         };
         let spare = copy(&request);
         let attempted = {
@@ -76,7 +79,7 @@ where
                     Turn::HedgeIsDue => {
                         let second = spare.as_ref().and_then(&copy);
                         if let Some(second) =
-                            second.filter(|_| call.before_hedge(options(caller, true).terms))
+                            second.filter(|_| call.before_hedge(options(caller, true)))
                         {
                             race.start_hedge(send(second));
                         }
@@ -84,15 +87,15 @@ where
                     }
                 };
                 if !race.is_running() || !attempted.is_failure(options(caller, true)) {
-                    break attempted.admitted(&pass);
+                    break attempted.under(&permit);
                 }
             }
         };
-        let wait =
-            match attempted.after_unhooked_attempt(&mut call, options(caller, spare.is_some())) {
-                Break(ending) => return last_result(ending),
-                Continue(wait) => wait,
-            };
+        let wait = match call.after_unhooked_attempt(attempted, options(caller, spare.is_some())) {
+            Step::Return(value) => return Ok(value),
+            Step::Fail(error) => return Err(last_error(error)),
+            Step::Continue(wait) => wait,
+        };
         request = granted(spare);
         timer::sleep(wait).await;
     }

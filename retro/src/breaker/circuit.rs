@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::pass::{Pass, Ticket};
+use super::permit::{Permit, Snapshot};
 use crate::time::{Stopwatch, Timeline};
 
 /// Where a [`Breaker`](super::Breaker) stands.
@@ -20,14 +20,14 @@ pub enum BreakerState {
 }
 
 /// Unique in the process, since a call may report to another breaker than the one that admitted it.
-static NEXT_ERA: AtomicU64 = AtomicU64::new(1);
+static NEXT_GENERATION: AtomicU64 = AtomicU64::new(1);
 
 pub(super) struct Circuit {
     failures: u32,
     of_last: u32,
     pub open_for: Duration,
-    /// Changes with the state. A result from another era is ignored.
-    era: u64,
+    /// Changes with the state. A result from another generation is ignored.
+    generation: u64,
     state: State,
 }
 
@@ -56,7 +56,7 @@ impl Circuit {
         }
         let of_last = from_one_to(u128::BITS, of_last);
         let failures = from_one_to(of_last, failures);
-        Self { failures, of_last, open_for, era: 0, state: State::Closed(0) }
+        Self { failures, of_last, open_for, generation: 0, state: State::Closed(0) }
     }
 
     pub fn sibling(&self) -> Self {
@@ -71,15 +71,17 @@ impl Circuit {
         }
     }
 
-    pub fn ticket(&self) -> Ticket {
+    pub fn snapshot(&self) -> Snapshot {
         let is_closed = matches!(self.state, State::Closed(_) | State::ForcedClosed);
-        Ticket::new(self.era, is_closed, matches!(self.state, State::Closed(1..)))
+        Snapshot::new(self.generation, is_closed, matches!(self.state, State::Closed(1..)))
     }
 
     /// Refuses with the time after which to ask again.
-    pub fn admit(&mut self) -> Result<Pass, Duration> {
+    pub fn admit(&mut self) -> Result<Permit, Duration> {
         let (since, probe) = match &self.state {
-            State::Closed(_) | State::ForcedClosed => return Ok(Pass::new(self.ticket(), None)),
+            State::Closed(_) | State::ForcedClosed => {
+                return Ok(Permit::new(self.snapshot(), None));
+            }
             State::ForcedOpen => return Err(self.open_for),
             State::Open(since, probe) => (*since, probe),
         };
@@ -88,16 +90,16 @@ impl Circuit {
         if !left.is_zero() {
             return Err(left);
         }
-        // The era stays, or a dependency slower than `open_for` could never close it.
+        // The generation stays, or a dependency slower than `open_for` could never close it.
         let token = Arc::new(());
         self.state =
             State::Open(since, Some(Probe { token: Arc::downgrade(&token), running: now() }));
-        Ok(Pass::new(self.ticket(), Some(token)))
+        Ok(Permit::new(self.snapshot(), Some(token)))
     }
 
-    pub fn record(&mut self, ticket: Ticket, has_failed: bool) {
+    pub fn record(&mut self, snapshot: Snapshot, has_failed: bool) {
         match &mut self.state {
-            _ if ticket.era() != self.era => {}
+            _ if snapshot.generation() != self.generation => {}
             State::Closed(window) => {
                 *window = ((*window << 1) | u128::from(has_failed))
                     & (u128::MAX >> (u128::BITS - self.of_last));
@@ -145,7 +147,7 @@ impl Circuit {
     }
 
     fn enter(&mut self, state: State) {
-        (self.state, self.era) = (state, NEXT_ERA.fetch_add(1, Relaxed));
+        (self.state, self.generation) = (state, NEXT_GENERATION.fetch_add(1, Relaxed));
     }
 
     fn left(&self, since: &Stopwatch) -> Duration {

@@ -5,7 +5,7 @@
 
 mod circuit;
 mod keyed;
-mod pass;
+mod permit;
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -16,10 +16,11 @@ use std::time::Duration;
 pub use circuit::BreakerState;
 use circuit::Circuit;
 pub use keyed::Breakers;
-pub use pass::Pass;
-pub(crate) use pass::Ticket;
+pub use permit::Permit;
+pub(crate) use permit::Snapshot;
 
 use crate::BreakerOpen;
+use crate::cold::cold;
 use crate::events::{Event, EventKind, Origin};
 
 /// Stops calling a dependency that is down, and finds out when it is back.
@@ -52,7 +53,7 @@ use crate::events::{Event, EventKind, Origin};
 /// assert_eq!(price(), Err(Api::Down));
 /// ```
 pub struct Breaker {
-    /// The circuit's present [`Ticket`]. It is written only under the lock.
+    /// The circuit's present [`Snapshot`]. It is written only under the lock.
     summary: AtomicU64,
     circuit: Mutex<Circuit>,
     name: &'static str,
@@ -70,7 +71,7 @@ impl Breaker {
     }
 
     const fn of(circuit: Circuit, name: &'static str) -> Self {
-        Self { summary: AtomicU64::new(Ticket::FIRST.0), circuit: Mutex::new(circuit), name }
+        Self { summary: AtomicU64::new(Snapshot::FIRST.0), circuit: Mutex::new(circuit), name }
     }
 
     /// Names it in events and in its error.
@@ -110,29 +111,27 @@ impl Breaker {
         self.summary().is_closed()
     }
 
-    /// The pass of a closed breaker, which needs no lock.
+    /// Asks to make an attempt. A closed breaker takes no lock.
     #[inline(always)]
-    pub(crate) fn wave_through(&self) -> Option<Pass> {
-        let ticket = self.summary();
-        ticket.is_closed().then(|| Pass::new(ticket, None))
-    }
-
-    #[cold]
-    pub(crate) fn admit(&self) -> Result<Pass, BreakerOpen> {
-        self.lock().admit().map_err(|retry_in| BreakerOpen { name: self.name, retry_in })
+    pub(crate) fn admit(&self) -> Result<Permit, BreakerOpen> {
+        let snapshot = self.summary();
+        if snapshot.is_closed() {
+            return Ok(Permit::new(snapshot, None));
+        }
+        cold(|| self.lock().admit().map_err(|retry_in| BreakerOpen { name: self.name, retry_in }))
     }
 
     #[inline(always)]
-    pub(crate) fn record_success(&self, ticket: Ticket) {
+    pub(crate) fn record_success(&self, snapshot: Snapshot) {
         if !self.summary().is_healthy() {
-            self.record(ticket, false);
+            self.record(snapshot, false);
         }
     }
 
     #[cold]
     #[inline(never)]
-    pub(crate) fn record(&self, ticket: Ticket, has_failed: bool) {
-        self.change(|circuit| circuit.record(ticket, has_failed));
+    pub(crate) fn record(&self, snapshot: Snapshot, has_failed: bool) {
+        self.change(|circuit| circuit.record(snapshot, has_failed));
     }
 
     pub(crate) fn is_open_after(&self, wait: Duration) -> bool {
@@ -152,15 +151,15 @@ impl Breaker {
     }
 
     #[inline(always)]
-    fn summary(&self) -> Ticket {
-        Ticket(self.summary.load(Relaxed))
+    fn summary(&self) -> Snapshot {
+        Snapshot(self.summary.load(Relaxed))
     }
 
     fn change(&self, change: impl FnOnce(&mut Circuit)) {
         let mut circuit = self.lock();
-        let (before, state_before) = (circuit.ticket(), circuit.state());
+        let (before, state_before) = (circuit.snapshot(), circuit.state());
         change(&mut circuit);
-        let after = circuit.ticket();
+        let after = circuit.snapshot();
         self.summary.store(after.0, Relaxed);
         drop(circuit);
 
@@ -172,7 +171,7 @@ impl Breaker {
             true => (BreakerState::Closed, EventKind::BreakerClosed),
             false => (BreakerState::Open, EventKind::BreakerOpened),
         };
-        if before.era() != after.era() && state != state_before {
+        if before.generation() != after.generation() && state != state_before {
             Event::new(kind, Origin { module: "retro", name: self.name }).emit();
         }
     }

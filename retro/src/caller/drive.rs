@@ -1,18 +1,17 @@
 //! A `Caller`'s own loops, blocking and async.
 
-use std::ops::ControlFlow::{Break, Continue};
-
 use super::Caller;
 #[cfg(feature = "tokio")]
 use super::output::AnyOutput;
 use super::output::Serves;
-use super::steps::{Attempted, Call, Entries, Last, Options, Terms};
-use super::timeout::SharedTimeout;
+use super::steps::{
+    Attempted, BoxedCounts, Call, LastError, Options, SharedCutoff, Step, no_error,
+};
 #[cfg(feature = "tokio")]
 use crate::CancellationToken;
 use crate::Error;
-use crate::breaker::{Pass, Ticket};
-use crate::time::{Interrupt, Stopwatch, Timeline};
+use crate::cold::cold;
+use crate::time::{Cancel, Stopwatch, Timeline};
 
 impl<E, O: ?Sized> Caller<E, O> {
     /// Calls `attempt` until it succeeds or the policy gives up, blocking the thread in between.
@@ -25,7 +24,7 @@ impl<E, O: ?Sized> Caller<E, O> {
     where
         O: Serves<T>,
     {
-        run_blocking(self, Interrupt(None), (), attempt)
+        run_blocking(self, Cancel(None), (), attempt)
     }
 
     /// Like [`call`](Self::call), for async attempts. Dropping the future ends the call.
@@ -88,7 +87,7 @@ impl<E, O: ?Sized> Cancellable<'_, E, O> {
     where
         O: Serves<T>,
     {
-        run_blocking(self.caller, Interrupt(Some(self.token)), None, attempt)
+        run_blocking(self.caller, Cancel(Some(self.token)), None, attempt)
     }
 
     /// As [`Caller::call_async`].
@@ -108,135 +107,99 @@ impl<E, O: ?Sized> Cancellable<'_, E, O> {
 #[inline(always)]
 fn options<'a, E, O: ?Sized>(
     caller: &'a Caller<E, O>,
-    interrupt: Interrupt<'a>,
-) -> Options<'a, E, O> {
-    let mut terms = Terms::NONE;
-    terms.interrupt = interrupt;
-    terms.may_make_no_attempt = true;
-    terms.over(caller)
+    cancel: Cancel<'a>,
+) -> Options<'a, &'a Caller<E, O>> {
+    let mut options = Options::over(caller);
+    (options.cancel, options.may_make_no_attempt) = (cancel, true);
+    options
 }
 
-/// Where the steps around it have nothing to do, the first attempt stands alone, and so is small
-/// enough to inline.
+/// The first attempt of a quiet policy stands ahead of the loop, which keeps a success small enough to
+/// inline. Its error joins the loop where that of any other attempt does.
 #[inline(always)]
 fn run_blocking<T, E, O: Serves<T> + ?Sized>(
     caller: &Caller<E, O>,
-    interrupt: Interrupt<'_>,
-    last: impl Last<E>,
+    cancel: Cancel<'_>,
+    last_error: impl LastError<E>,
     mut attempt: impl FnMut() -> Result<T, E>,
 ) -> Result<T, Error<E>> {
-    let stopwatch = options(caller, interrupt).terms.stopwatch(Timeline::Blocking);
-    let first_error = if options(caller, interrupt).is_quiet() {
+    let mut first_error = None;
+    if options(caller, cancel).is_quiet() && !O::HAS_OK_RULES {
         match attempt() {
             Ok(value) => return Ok(value),
-            Err(error) => Some((error, Ticket::FIRST)),
-        }
-    } else if let Some((breaker, ticket)) = options(caller, interrupt).lone_breaker() {
-        match attempt() {
-            Ok(value) => {
-                breaker.record_success(ticket);
-                return Ok(value);
-            }
-            Err(error) => Some((error, ticket)),
-        }
-    } else {
-        None
-    };
-    block_in_steps(
-        caller,
-        interrupt,
-        Caller::__begin(Entries::NEW, stopwatch, last),
-        first_error,
-        attempt,
-    )
-}
-
-#[inline(never)]
-fn block_in_steps<T, E, O: Serves<T> + ?Sized>(
-    caller: &Caller<E, O>,
-    interrupt: Interrupt<'_>,
-    mut call: Call<Entries, Stopwatch, impl Last<E>>,
-    mut first_error: Option<(E, Ticket)>,
-    mut attempt: impl FnMut() -> Result<T, E>,
-) -> Result<T, Error<E>> {
-    loop {
-        let (result, pass) = match first_error.take() {
-            Some((error, ticket)) => (Err(error), Pass::new(ticket, None)),
-            None => {
-                let pass = call.before_attempt(options(caller, interrupt))?;
-                (attempt(), pass)
-            }
-        };
-        let attempted = Attempted::returned(result).admitted(&pass);
-        match attempted.after_unhooked_attempt(&mut call, options(caller, interrupt)) {
-            Break(ending) => return ending,
-            Continue(wait) => interrupt.block(wait),
+            Err(error) => first_error = Some(error),
         }
     }
+    cold(move || {
+        let mut call = Call::new(BoxedCounts::NEW, Stopwatch::idle(Timeline::Blocking), last_error);
+        loop {
+            let permit;
+            let attempted = match first_error.take() {
+                Some(error) => Attempted::returned(Err(error)),
+                None => {
+                    permit = call.before_attempt(options(caller, cancel), no_error)?;
+                    Attempted::returned(attempt()).under(&permit)
+                }
+            };
+            match call.after_unhooked_attempt(attempted, options(caller, cancel)) {
+                Step::Return(value) => return Ok(value),
+                Step::Fail(error) => return Err(error),
+                Step::Continue(wait) => cancel.block(wait),
+            }
+        }
+    })
 }
 
-/// A quiet first attempt stands alone here too. An `interrupt` of `()` takes no room in the future.
+/// As [`run_blocking`]. A `cancel` of `()` takes no room in the future.
 #[expect(clippy::manual_async_fn, reason = "an async fn would copy its parameters once more")]
 #[inline(always)]
 fn run_async<'a, T, E, O: Serves<T> + ?Sized, F>(
     caller: &'a Caller<E, O>,
-    interrupt: impl Into<Interrupt<'a>> + Copy,
-    last: impl Last<E>,
+    cancel: impl Into<Cancel<'a>> + Copy,
+    last_error: impl LastError<E>,
     mut attempt: impl FnMut() -> F,
 ) -> impl Future<Output = Result<T, Error<E>>>
 where
     F: Future<Output = Result<T, E>>,
 {
     async move {
-        let stopwatch = options(caller, interrupt.into()).terms.stopwatch(Timeline::Async);
-        let is_quiet = options(caller, interrupt.into()).is_quiet();
-        let first_error = if is_quiet {
+        let mut first_error = None;
+        if options(caller, cancel.into()).is_quiet() && !O::HAS_OK_RULES {
             match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(error) => Some((error, Ticket::FIRST)),
+                Err(error) => first_error = Some(error),
             }
-        } else if let Some((breaker, ticket)) = { options(caller, interrupt.into()).lone_breaker() }
-        {
-            match attempt().await {
-                Ok(value) => {
-                    breaker.record_success(ticket);
-                    return Ok(value);
-                }
-                Err(error) => Some((error, ticket)),
-            }
-        } else {
-            None
-        };
-        let call = Caller::__begin(Entries::NEW, stopwatch, last);
-        await_in_steps(caller, interrupt.into(), call, first_error, attempt).await
+        }
+        await_steps(caller, cancel.into(), last_error, first_error, attempt).await
     }
 }
 
-async fn await_in_steps<T, E, O: Serves<T> + ?Sized, F>(
+async fn await_steps<T, E, O: Serves<T> + ?Sized, F: Future<Output = Result<T, E>>>(
     caller: &Caller<E, O>,
-    interrupt: Interrupt<'_>,
-    mut call: Call<Entries, Stopwatch, impl Last<E>>,
-    mut first_error: Option<(E, Ticket)>,
+    cancel: Cancel<'_>,
+    last_error: impl LastError<E>,
+    mut first_error: Option<E>,
     mut attempt: impl FnMut() -> F,
-) -> Result<T, Error<E>>
-where
-    F: Future<Output = Result<T, E>>,
-{
+) -> Result<T, Error<E>> {
+    let mut call = Call::new(BoxedCounts::NEW, Stopwatch::idle(Timeline::Async), last_error);
     loop {
-        let (attempted, pass) = match first_error.take() {
-            Some((error, ticket)) => (Attempted::returned(Err(error)), Pass::new(ticket, None)),
-            None => {
-                let pass = call.before_attempt(options(caller, interrupt))?;
-                let mut timeout = SharedTimeout::none();
-                timeout.start(&mut call, options(caller, interrupt));
-                (timeout.run(std::pin::pin!(attempt())).await, pass)
+        let wait = {
+            let permit;
+            let attempted = match first_error.take() {
+                Some(error) => Attempted::returned(Err(error)),
+                None => {
+                    permit = call.before_attempt(options(caller, cancel), no_error)?;
+                    let mut cutoff = SharedCutoff::none();
+                    cutoff.start(&mut call, options(caller, cancel));
+                    cutoff.run(std::pin::pin!(attempt())).await.under(&permit)
+                }
+            };
+            match call.after_unhooked_attempt(attempted, options(caller, cancel)) {
+                Step::Return(value) => return Ok(value),
+                Step::Fail(error) => return Err(error),
+                Step::Continue(wait) => wait,
             }
         };
-        let attempted = attempted.admitted(&pass);
-        let wait = match attempted.after_unhooked_attempt(&mut call, options(caller, interrupt)) {
-            Break(ending) => return ending,
-            Continue(wait) => wait,
-        };
-        interrupt.sleep(wait).await;
+        cancel.sleep(wait).await;
     }
 }

@@ -15,8 +15,6 @@ mod retries;
 pub(crate) mod rules;
 #[doc(hidden)]
 pub(crate) mod steps;
-#[doc(hidden)]
-pub(crate) mod timeout;
 
 use std::borrow::{Borrow, Cow};
 use std::fmt;
@@ -30,7 +28,7 @@ pub use retries::Retries;
 
 use self::output::{AnyOutput, OkRules};
 use self::policy::{Policy, StoredBreaker};
-use self::rules::{Matched, Question};
+use self::rules::{Matched, RuleInput};
 use crate::backoff::Count;
 use crate::chain::{Root, Walk, downcast};
 use crate::events::{ErrorText, Source};
@@ -120,7 +118,7 @@ impl<E, T: ?Sized> Caller<E, T> {
         matches: impl Fn(&E) -> bool + Send + Sync + 'static,
         strategy: BackoffStrategy,
     ) -> Self {
-        self.backoff("on", move |asked| matches(asked.error).then(|| strategy.clone()))
+        self.backoff("on", move |input| matches(input.error).then(|| strategy.clone()))
     }
 
     /// Retries an error that equals `expected`, or has such an error inside it.
@@ -133,9 +131,9 @@ impl<E, T: ?Sized> Caller<E, T> {
         E: Root<Kind> + 'static,
         Kind: 'static,
     {
-        let choose = move |asked: Question<'_, E>| {
-            let mut walk = Walk::new(Some(asked.error.root()));
-            if asked.timed_out {
+        let choose = move |input: RuleInput<'_, E>| {
+            let mut walk = Walk::new(Some(input.error.root()));
+            if input.timed_out {
                 walk.prepend(&TimedOut);
             }
             walk.any(|link| downcast(link) == Some(&expected)).then(|| strategy.clone())
@@ -151,12 +149,12 @@ impl<E, T: ?Sized> Caller<E, T> {
         self,
         choose: impl Fn(&E) -> Option<BackoffStrategy> + Send + Sync + 'static,
     ) -> Self {
-        self.backoff("on_with", move |asked| choose(asked.error))
+        self.backoff("on_with", move |input| choose(input.error))
     }
 
     /// Does not retry the errors that `matches` accepts.
     pub fn stop_on(self, matches: impl Fn(&E) -> bool + Send + Sync + 'static) -> Self {
-        let rule = move |asked: Question<'_, E>| match matches(asked.error) {
+        let rule = move |input: RuleInput<'_, E>| match matches(input.error) {
             true => Matched::Stop("stop_on"),
             false => Matched::Nothing,
         };
@@ -239,14 +237,19 @@ impl<E, T: ?Sized> Caller<E, T> {
     fn backoff(
         self,
         label: &'static str,
-        choose: impl Fn(Question<'_, E>) -> Option<BackoffStrategy> + Send + Sync + 'static,
+        choose: impl Fn(RuleInput<'_, E>) -> Option<BackoffStrategy> + Send + Sync + 'static,
     ) -> Self {
         let key = self.policy.rules.next_key();
-        let rule = move |asked: Question<'_, E>| match asked.stops_only {
+        let rule = move |input: RuleInput<'_, E>| match input.stops_only {
             true => Matched::Nothing,
-            false => Matched::built(key, label, choose(asked)),
+            false => Matched::built(key, label, choose(input)),
         };
         self.edit(|policy| policy.rules.push(1, rule))
+    }
+
+    #[cfg(feature = "tower")]
+    pub(crate) fn may_refuse_or_drop(&self) -> bool {
+        self.policy.settings.drops_attempts || self.policy.settings.breaker.is_some()
     }
 
     pub(crate) fn with_output<U: ?Sized>(self) -> Caller<E, U> {

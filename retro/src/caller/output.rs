@@ -20,6 +20,9 @@ pub trait Serves<T> {
     type Held;
 
     #[doc(hidden)]
+    const HAS_OK_RULES: bool;
+
+    #[doc(hidden)]
     fn ok_rules<E>(rules: &OkRules<Self, E>) -> Option<&OkRules<T, E>>;
 
     /// Gives the value back if it cannot be retried.
@@ -33,6 +36,7 @@ pub trait Serves<T> {
 #[diagnostic::do_not_recommend]
 impl<T> Serves<T> for AnyOutput {
     type Held = Infallible;
+    const HAS_OK_RULES: bool = false;
 
     #[inline(always)]
     fn ok_rules<E>(_: &OkRules<Self, E>) -> Option<&OkRules<T, E>> {
@@ -52,6 +56,7 @@ impl<T> Serves<T> for AnyOutput {
 #[diagnostic::do_not_recommend]
 impl<T> Serves<T> for T {
     type Held = T;
+    const HAS_OK_RULES: bool = true;
 
     #[inline(always)]
     fn ok_rules<E>(rules: &OkRules<T, E>) -> Option<&OkRules<T, E>> {

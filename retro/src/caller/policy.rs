@@ -19,9 +19,6 @@ pub(crate) struct Policy<E> {
     pub breaker_error: Option<Arc<dyn Fn(BreakerOpen) -> E + Send + Sync>>,
     pub on_retry: Option<Hook<E>>,
     pub describe: Describer<E>,
-    /// Derived from the rest by [`Policy::refresh`], so that a success tests one flag.
-    pub is_quiet: bool,
-    pub is_quiet_but_for_a_breaker: bool,
 }
 
 /// The options that do not depend on the error's type.
@@ -35,7 +32,9 @@ pub(crate) struct Settings {
     pub reset_after: Option<Duration>,
     pub budget: Option<Arc<dyn Borrow<Budget> + Send + Sync>>,
     pub breaker: Option<StoredBreaker>,
-    /// These two are derived by [`Policy::refresh`].
+    /// These are derived by [`Policy::refresh`], so that a success tests one flag for each.
+    pub is_quiet: bool,
+    pub has_no_time: bool,
     pub needs_clock: bool,
     pub drops_attempts: bool,
 }
@@ -86,14 +85,12 @@ impl<E> Policy<E> {
     pub fn new() -> Self {
         Self {
             rules: ErrorRules::NONE,
-            settings: Settings::default(),
+            settings: Settings { is_quiet: true, ..Settings::default() },
             timeout_error: None,
             deadline_error: None,
             breaker_error: None,
             on_retry: None,
             describe: None,
-            is_quiet: true,
-            is_quiet_but_for_a_breaker: true,
         }
     }
 
@@ -102,10 +99,12 @@ impl<E> Policy<E> {
         settings.needs_clock =
             settings.max_duration.or(settings.deadline).or(settings.reset_after).is_some();
         settings.drops_attempts = settings.timeout.or(settings.deadline).is_some();
-        self.is_quiet_but_for_a_breaker = settings.max_duration != Some(Duration::ZERO)
+        settings.is_quiet = !settings.needs_clock
+            && !settings.drops_attempts
             && settings.budget.is_none()
-            && !settings.drops_attempts;
-        self.is_quiet = self.is_quiet_but_for_a_breaker && settings.breaker.is_none();
+            && settings.breaker.is_none();
+        settings.has_no_time =
+            [settings.max_duration, settings.deadline].contains(&Some(Duration::ZERO));
     }
 }
 

@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Caller;
-use super::steps::{Call, Entries, Failure, Ledger, Terms};
+use super::steps::{BoxedCounts, Call, Counts, Options};
 use crate::Reason;
-use crate::breaker::Ticket;
+use crate::breaker::Snapshot;
 use crate::time::{Stopwatch, Timeline};
 
 /// The state of one call, for your own loop, stream or runtime. See [`Caller::start`].
@@ -15,7 +15,7 @@ use crate::time::{Stopwatch, Timeline};
 /// its `deadline` as a `max_duration`.
 pub struct Retries<E> {
     caller: Caller<E>,
-    call: Call<Entries, Stopwatch, ()>,
+    call: Call<BoxedCounts, Stopwatch, ()>,
 }
 
 impl<E, T: ?Sized> Caller<E, T> {
@@ -39,8 +39,16 @@ impl<E, T: ?Sized> Caller<E, T> {
     }
 }
 
-fn begin<E>(caller: &Caller<E>) -> Call<Entries, Stopwatch, ()> {
-    Caller::__begin(Entries::NEW, Terms::NONE.over(caller).terms.stopwatch(Timeline::Async), ())
+fn begin<E>(caller: &Caller<E>) -> Call<BoxedCounts, Stopwatch, ()> {
+    let mut call = Call::new(BoxedCounts::NEW, Stopwatch::idle(Timeline::Async), ());
+    call.start_clock(Options::over(caller));
+    call
+}
+
+fn without_breaker<E>(caller: &Caller<E>) -> Options<'_, &Caller<E>> {
+    let mut options = Options::over(caller);
+    options.breaker = Some(None);
+    options
 }
 
 impl<E> Retries<E> {
@@ -50,10 +58,7 @@ impl<E> Retries<E> {
     ///
     /// The reason to give up instead.
     pub fn next(&mut self, error: &E) -> Result<Duration, Reason> {
-        let options = Terms::NONE.without_breaker().over(&self.caller);
-        let failure = Failure::of(Some(error), None);
-        let grant = options.after_failure(&mut self.call, None, &failure)?;
-        options.after_hook(&mut self.call, grant, &failure)
+        self.call.after_borrowed_error(None, (error, None), without_breaker(&self.caller))
     }
 
     /// Starts over, as [`Caller::start`] would: for a connection that has been healthy again.
@@ -63,8 +68,7 @@ impl<E> Retries<E> {
 
     /// Reports that the call succeeded, which refills the policy's budget if it has one.
     pub fn succeed(self) {
-        let options = Terms::NONE.without_breaker().over(&self.caller);
-        self.call.after_success(&options.terms, Ticket::FIRST);
+        self.call.after_success(Snapshot::FIRST, without_breaker(&self.caller));
     }
 }
 
@@ -72,7 +76,7 @@ impl<E> fmt::Debug for Retries<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Retries")
             .field("caller", &self.caller)
-            .field("retries", &self.call.ledger.retries())
+            .field("retries", &self.call.counts.retries())
             .finish_non_exhaustive()
     }
 }

@@ -63,8 +63,8 @@ impl Matched {
     }
 }
 
-/// What a stored rule is asked.
-pub struct Question<'a, E> {
+/// What a stored rule is given.
+pub struct RuleInput<'a, E> {
     pub error: &'a E,
     /// The error stands for a timeout.
     pub timed_out: bool,
@@ -73,7 +73,7 @@ pub struct Question<'a, E> {
 }
 
 /// One rule of the builder, or all those of a `caller!`.
-type ErrorRule<E> = Arc<dyn Fn(Question<'_, E>) -> Matched + Send + Sync>;
+type ErrorRule<E> = Arc<dyn Fn(RuleInput<'_, E>) -> Matched + Send + Sync>;
 
 pub(crate) struct ErrorRules<E> {
     rules: Vec<ErrorRule<E>>,
@@ -92,7 +92,7 @@ impl<E> ErrorRules<E> {
     pub fn push(
         &mut self,
         count: usize,
-        rules: impl Fn(Question<'_, E>) -> Matched + Send + Sync + 'static,
+        rules: impl Fn(RuleInput<'_, E>) -> Matched + Send + Sync + 'static,
     ) {
         self.rules.push(Arc::new(rules));
         self.count += count;
@@ -100,7 +100,7 @@ impl<E> ErrorRules<E> {
 
     pub fn first_match(&self, error: &E, timed_out: bool) -> Matched {
         let stops_only = self.any.is_some();
-        let tried = self.rules.iter().map(|rule| rule(Question { error, timed_out, stops_only }));
+        let tried = self.rules.iter().map(|rule| rule(RuleInput { error, timed_out, stops_only }));
         Matched::first(tried)
             .unwrap_or_else(|| Matched::built(self.next_key(), "on_any", self.any.clone()))
     }

@@ -15,13 +15,13 @@ use std::error::Error;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::links::{Links, Seed};
+use super::links::{Links, Query};
 use super::{DynError, Link, Walk, downcast, transparent};
 
 /// Derived types are entered by recursion, and this ends a cycle well within any stack.
 const MAX_NESTING: usize = 32;
 
-/// anyhow's `Error` or eyre's `Report`.
+/// anyhow's `Error` or eyre's `Report`, which hold an error without being one.
 pub trait Holder:
     AsRef<dyn Error> + AsRef<dyn Error + Send + Sync> + Deref<Target: DynError> + 'static
 {
@@ -82,15 +82,15 @@ levels!(Search -> SharedSearch, SharedSearch -> DerivedSearch, DerivedSearch -> 
 
 pub struct PlainSearch<'a, E, P, Q> {
     error: Option<&'a E>,
-    seed: Seed<'a, P>,
+    query: Query<'a, P>,
     nesting: usize,
     value: std::marker::PhantomData<fn() -> Q>,
 }
 
 impl<'a, E, P, Q> Search<'a, E, P, Q> {
-    pub(super) fn new(error: Option<&'a E>, seed: Seed<'a, P>) -> Self {
+    pub(super) fn new(error: Option<&'a E>, query: Query<'a, P>) -> Self {
         let value = std::marker::PhantomData;
-        Self(SharedSearch(DerivedSearch(PlainSearch { error, seed, nesting: 0, value })))
+        Self(SharedSearch(DerivedSearch(PlainSearch { error, query, nesting: 0, value })))
     }
 
     /// For the field of a derived type.
@@ -102,13 +102,13 @@ impl<'a, E, P, Q> Search<'a, E, P, Q> {
 
 impl<'a, E: Holder, P, Q: ContextValue> Search<'a, E, P, Q> {
     pub fn asking(&self, ask: Ask<E, Q>) -> Links<'a, P> {
-        self.seed.links(held(self.error, ask))
+        self.query.links(held(self.error, ask))
     }
 }
 
 impl<'a, E: Deref<Target: Holder + Sized>, P, Q: ContextValue> SharedSearch<'a, E, P, Q> {
     pub fn asking(&self, ask: Ask<E::Target, Q>) -> Links<'a, P> {
-        self.seed.links(held(self.error.map(E::deref), ask))
+        self.query.links(held(self.error.map(E::deref), ask))
     }
 }
 
@@ -127,7 +127,7 @@ macro_rules! without_holder {
 impl<'a, E: HasContexts, P, Q: ContextValue> DerivedSearch<'a, E, P, Q> {
     pub fn all(&self) -> Links<'a, P> {
         let error = self.error.filter(|_| self.nesting < MAX_NESTING);
-        self.seed.links(error.map_or(Vec::new(), |error| error.contexts::<Q>(self.nesting)))
+        self.query.links(error.map_or(Vec::new(), |error| error.contexts::<Q>(self.nesting)))
     }
 
     without_holder!();
@@ -135,7 +135,7 @@ impl<'a, E: HasContexts, P, Q: ContextValue> DerivedSearch<'a, E, P, Q> {
 
 impl<'a, E, P, Q> PlainSearch<'a, E, P, Q> {
     pub fn all(&self) -> Links<'a, P> {
-        self.seed.links(Vec::new())
+        self.query.links(Vec::new())
     }
 
     without_holder!();

@@ -7,7 +7,7 @@ use std::ops::Deref;
 use crate::chain::{Link, Walk, downcast};
 
 /// What a probe has settled: where to look, and for what.
-pub(super) struct Seed<'a, P> {
+pub(super) struct Query<'a, P> {
     pub direct: Option<&'a P>,
     pub root: Option<Link<'a>>,
     pub timed_out: bool,
@@ -15,7 +15,7 @@ pub(super) struct Seed<'a, P> {
     pub fits: fn(&P) -> bool,
 }
 
-impl<'a, P> Seed<'a, P> {
+impl<'a, P> Query<'a, P> {
     /// `contexts` come outermost first, and before the chain.
     pub fn links(&self, contexts: Vec<Link<'a>>) -> Links<'a, P> {
         let mut walk = Walk::new(self.root);

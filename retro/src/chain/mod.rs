@@ -6,8 +6,6 @@ mod joined;
 #[doc(hidden)]
 mod links;
 #[doc(hidden)]
-mod own_type;
-#[doc(hidden)]
 mod probe;
 mod root;
 #[doc(hidden)]
@@ -18,7 +16,6 @@ pub use context::{ContextValue, HasContexts};
 pub use joined::Joined;
 #[cfg(feature = "__queue")]
 pub use links::{Links, Text};
-pub use own_type::own_type;
 pub use probe::{BorrowedProbe, Probe};
 pub use root::{DynError, Root};
 pub use transparent::{AsLink, Field, Registration, Transparent};

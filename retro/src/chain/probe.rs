@@ -22,7 +22,7 @@ use std::error::Error;
 use std::ops::Deref;
 
 use super::context::Search;
-use super::links::{ByType, Findable, Seed};
+use super::links::{ByType, Findable, Query};
 use crate::TimedOut;
 use crate::chain::{DynError, Link};
 
@@ -32,10 +32,10 @@ macro_rules! levels {
         pub struct $level<'a, E, P>($next<'a, E, P>);
 
         impl<'a, E, P> $level<'a, E, P> {
-            /// A job that timed out has no error of its own.
+            /// `fits` tries the pattern, which is what infers `P`. A job that timed out has no error.
             #[inline]
-            pub fn timed(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
-                Self($next::timed(error, timed_out, fits))
+            pub fn new(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
+                Self($next::new(error, timed_out, fits))
             }
         }
 
@@ -53,20 +53,6 @@ macro_rules! levels {
 
 levels!(Probe -> Same -> Inside -> Held -> SharedHeld -> Pointee -> Timeout -> Failure);
 levels!(BorrowedProbe -> BorrowedPointee -> Reference -> Sources -> Timeout);
-
-macro_rules! entry_points {
-    ($($probe:ident),*) => {$(
-        impl<'a, E, P> $probe<'a, E, P> {
-            /// `fits` tries the pattern, which is what infers `P`.
-            #[inline]
-            pub fn new(error: &'a E, fits: fn(&P) -> bool) -> Self {
-                Self::timed(Some(error), false, fits)
-            }
-        }
-    )*};
-}
-
-entry_points!(Probe, BorrowedProbe);
 
 // The error's own type comes first, or the arguments of a generic enum would not be inferred.
 impl<'a, E: Error + 'static> Probe<'a, E, E> {
@@ -178,19 +164,19 @@ impl<'a, E, P> Failure<'a, E, P> {
     where
         E: Contains<P>,
     {
-        Search::new(None, self.seed())
+        Search::new(None, self.query())
     }
 
-    fn timed(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
+    fn new(error: Option<&'a E>, timed_out: bool, fits: fn(&P) -> bool) -> Self {
         Self { error, timed_out, fits }
     }
 
-    fn seed(&self) -> Seed<'a, P> {
-        Seed { direct: None, root: None, timed_out: false, pick: |_| None, fits: self.fits }
+    fn query(&self) -> Query<'a, P> {
+        Query { direct: None, root: None, timed_out: false, pick: |_| None, fits: self.fits }
     }
 
     fn direct(&self, view: fn(&'a E) -> &'a P) -> Search<'a, E, P, ()> {
-        Search::new(self.error, Seed { direct: self.error.map(view), ..self.seed() })
+        Search::new(self.error, Query { direct: self.error.map(view), ..self.query() })
     }
 
     fn walk<Kind>(&self, root: fn(&'a E) -> Option<Link<'a>>) -> Search<'a, E, P, P::Context>
@@ -198,6 +184,6 @@ impl<'a, E, P> Failure<'a, E, P> {
         P: Findable<Kind>,
     {
         let (root, timed_out) = (self.error.and_then(root), self.timed_out);
-        Search::new(self.error, Seed { root, timed_out, pick: P::pick, ..self.seed() })
+        Search::new(self.error, Query { root, timed_out, pick: P::pick, ..self.query() })
     }
 }

@@ -23,14 +23,14 @@ pub(crate) enum Source<'a> {
     /// The causes as one text. Both that and the error's own are already redacted.
     Redacted(Option<&'a str>),
     Of(&'a dyn Error),
-    HeldBy(&'a dyn Holder),
+    HeldBy(&'a dyn HoldsError),
 }
 
-pub(crate) trait Holder {
+pub(crate) trait HoldsError {
     fn held_source(&self) -> Option<Link<'_>>;
 }
 
-impl<E: Deref<Target: Error>> Holder for E {
+impl<E: Deref<Target: Error>> HoldsError for E {
     fn held_source(&self) -> Option<Link<'_>> {
         (**self).source()
     }

@@ -13,7 +13,7 @@ use crate::events::{ErrorText, Source};
 pub struct Describe<'a, E>(pub Option<&'a E>);
 
 /// anyhow, eyre and `Box<dyn Error>`.
-pub struct Holder<E>(PhantomData<E>);
+pub struct Boxed<E>(PhantomData<E>);
 
 pub struct OnlyText<E>(PhantomData<E>);
 
@@ -25,7 +25,7 @@ impl<E: Error> Describe<'_, E> {
     }
 }
 
-impl<E: Deref<Target: Error> + Display> Holder<E> {
+impl<E: Deref<Target: Error> + Display> Boxed<E> {
     pub fn text(&self) -> Describer<E> {
         Some(|error| ErrorText { text: error, source: Source::HeldBy(error) })
     }
@@ -44,14 +44,14 @@ impl Textless {
 }
 
 impl<E> Deref for Describe<'_, E> {
-    type Target = Holder<E>;
+    type Target = Boxed<E>;
 
-    fn deref(&self) -> &Holder<E> {
-        &Holder(PhantomData)
+    fn deref(&self) -> &Boxed<E> {
+        &Boxed(PhantomData)
     }
 }
 
-impl<E> Deref for Holder<E> {
+impl<E> Deref for Boxed<E> {
     type Target = OnlyText<E>;
 
     fn deref(&self) -> &OnlyText<E> {

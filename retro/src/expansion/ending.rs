@@ -1,21 +1,17 @@
-//! Turning the end of a call into the function's own result.
+//! Turning a call's failure into the function's own error.
 
 use crate::{Error, Reason};
 
-/// `None` if the call was cancelled, which has an error of its own.
+/// The last error of a call, or `None` if it was cancelled, which has an error of its own.
 #[inline(always)]
-pub fn unless_cancelled<T, E>(ending: Result<T, Error<E>>) -> Option<Result<T, E>> {
-    match ending {
-        Ok(value) => Some(Ok(value)),
-        Err(failure) if failure.reason() == Reason::Cancelled => None,
-        Err(failure) => failure.into_last().map(Err),
-    }
+pub fn unless_cancelled<E>(failure: Error<E>) -> Option<E> {
+    if failure.reason() == Reason::Cancelled { None } else { failure.into_last() }
 }
 
-/// For a call with no token. It has a last result, since a breaker that refuses gives an error.
+/// For a call with no token. It has a last error, since a breaker that refuses gives one.
 #[inline(always)]
-pub fn last_result<T, E>(ending: Result<T, Error<E>>) -> Result<T, E> {
-    unless_cancelled(ending).expect("only a token ends a function's call without a result")
+pub fn last_error<E>(failure: Error<E>) -> E {
+    failure.into_last().expect("only a token ends a function's call without an error")
 }
 
 /// Gives a cancelled call that has no error the one that `cancel` names.

@@ -1,11 +1,5 @@
 //! Running one attempt and taking its `Result` apart, whatever alias spells it.
 
-use std::ops::ControlFlow;
-use std::time::Duration;
-
-use crate::Reason;
-use crate::cold::cold;
-
 #[diagnostic::on_unimplemented(
     message = "a retried function must return a `Result`, but this one returns `{Self}`",
     label = "not a `Result`",
@@ -17,23 +11,6 @@ pub trait Fallible: Sized {
 
     fn split(self) -> Result<Self::Value, Self::Error>;
     fn join(result: Result<Self::Value, Self::Error>) -> Self;
-
-    /// Lends an error to `after_failure`, for a policy whose success has no steps. One generic call
-    /// is much quicker to type-check than the general steps, and leaves one cold call in the function.
-    #[inline(always)]
-    fn settle<C>(
-        self,
-        call: &mut C,
-        after_failure: impl FnOnce(&mut C, &Self::Error) -> Result<Duration, Reason>,
-    ) -> ControlFlow<Self, Duration> {
-        match self.split() {
-            Ok(value) => ControlFlow::Break(Self::join(Ok(value))),
-            Err(error) => match cold(|| after_failure(call, &error)) {
-                Ok(wait) => ControlFlow::Continue(wait),
-                Err(_) => ControlFlow::Break(Self::join(Err(error))),
-            },
-        }
-    }
 }
 
 impl<T, E> Fallible for Result<T, E> {

@@ -5,11 +5,9 @@ mod describe;
 mod ending;
 mod fallible;
 mod hooks;
-pub mod literal;
 mod values;
 pub mod written;
 
-pub use std::ops::ControlFlow::{Break, Continue};
 pub use std::option::Option::{None, Some};
 pub use std::result::Result::{Err, Ok};
 pub use std::vec::Vec;
@@ -24,14 +22,14 @@ pub use hooks::*;
 pub use values::*;
 
 pub use crate::caller::race::{Race, Turn};
-pub use crate::caller::rules::{Matched, Question};
-pub use crate::caller::steps::{Attempted, Counts, Entries, Terms};
-pub use crate::caller::timeout::SharedTimeout;
+pub use crate::caller::rules::{Matched, RuleInput};
+pub use crate::caller::steps::{
+    Attempted, BoxedCounts, Call, FixedCounts, Options, SharedCutoff, Step, no_error,
+};
 #[cfg(feature = "__queue")]
 pub use crate::chain::Text;
 pub use crate::chain::{
-    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, Link, Probe, Registration,
-    Transparent, own_type,
+    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, Link, Probe, Registration, Transparent,
 };
 pub use crate::time::blocking::*;
 #[cfg(feature = "tokio")]

@@ -105,7 +105,7 @@ impl<E: From<BreakerOpen>> FromBreakerOpen for E {
     }
 }
 
-/// The generator of a `custom` whose sequence the expansion has started in the ledger.
+/// The generator of a `custom` whose sequence the expansion has started in the counts.
 pub fn started() -> BackoffStrategy {
     BackoffStrategy::new(Generator::Started)
 }

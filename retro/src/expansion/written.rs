@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::Caller;
-use crate::caller::rules::{Matched, Question};
+use crate::caller::rules::{Matched, RuleInput};
 use crate::caller::steps::Describer;
 
 pub fn caller<E>(
@@ -12,7 +12,7 @@ pub fn caller<E>(
     max_duration: Option<Duration>,
     reset_after: Option<Duration>,
     describe: Describer<E>,
-    rules: impl Fn(Question<'_, E>) -> Matched + Send + Sync + 'static,
+    rules: impl Fn(RuleInput<'_, E>) -> Matched + Send + Sync + 'static,
 ) -> Caller<E> {
     Caller::new().edit(|policy| {
         policy.rules.push(count, rules);

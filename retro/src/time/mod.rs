@@ -2,7 +2,7 @@
 
 #[doc(hidden)]
 pub(crate) mod blocking;
-mod interrupt;
+mod cancel;
 #[doc(hidden)]
 mod stopwatch;
 #[cfg(feature = "test-util")]
@@ -12,7 +12,7 @@ pub(crate) mod timer;
 
 use std::time::Duration;
 
-pub(crate) use interrupt::{Interrupt, Token};
+pub(crate) use cancel::{Cancel, Token};
 pub use stopwatch::{Clock, Stopwatch, Timeline};
 
 /// The earlier of two limits, either of which may be absent.

@@ -16,8 +16,8 @@ impl Clock for () {
 }
 
 impl Clock for Stopwatch {
-    /// One that is idle starts here, at the first failure, since a `Caller` that takes over later
-    /// may have a time limit.
+    /// One that is idle starts here. That is at the first failure at the latest, since a `Caller` that
+    /// takes over later may have a time limit.
     #[inline]
     fn read(&mut self) -> Stopwatch {
         if let Start::Idle(timeline) = self.start {
@@ -58,7 +58,7 @@ enum Start {
 impl Stopwatch {
     /// It reads zero.
     #[inline(always)]
-    pub(crate) fn idle(timeline: Timeline) -> Self {
+    pub fn idle(timeline: Timeline) -> Self {
         Self {
             start: Start::Idle(timeline),
             #[cfg(feature = "test-util")]

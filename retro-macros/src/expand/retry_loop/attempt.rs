@@ -11,11 +11,11 @@ impl RetryLoop<'_> {
     pub(super) fn attempt_variable(&self) -> Option<TokenStream> {
         let (own, shared) = (self.policy.attempt.as_ref(), self.policy.shared_attempt.as_ref());
         own.or(shared)?;
-        let terms = self.layered_terms();
+        let options = self.early_options();
         // Not every method of a block uses the block's.
         let shared =
-            shared.map(|name| generate!(let #name = call.attempt(#terms); let _ = &#name;));
-        let own = own.map(|name| generate!(let #name = call.attempt(#terms);));
+            shared.map(|name| generate!(let #name = call.attempt(#options); let _ = &#name;));
+        let own = own.map(|name| generate!(let #name = call.attempt(#options);));
         Some(generate!(#shared #own))
     }
 
@@ -34,53 +34,34 @@ impl RetryLoop<'_> {
         }
     }
 
-    /// One attempt, run to its end.
-    pub(super) fn finished_body(&self) -> TokenStream {
-        let body = self.body();
-        if self.site.is_async { generate!(#body.await) } else { body }
-    }
-
     /// One attempt, under its own time limits and shared ones, as an `Attempted`.
     pub(super) fn run(&self) -> TokenStream {
-        let (policy, private) = (self.policy, &self.paths.private);
-        let may_share_limits = self.site.is_async && policy.caller.is_some();
-        if let Some((limit, error)) = strategy::timeout(policy, self.paths) {
-            if !may_share_limits && policy.deadline.is_none() {
-                let cut = generate!(#private::Attempted::timed_out(#error));
-                return self.limited(generate!(let limit = #limit;), cut);
-            }
-        }
-        if policy.drops_attempts() {
-            let options = self.timed_options();
-            let limit = generate!(let cutoff = call.cutoff(#options); let limit = cutoff.limit;);
-            self.limited(limit, self.cut())
-        } else if may_share_limits {
-            let (body, options) = (self.body(), self.timed_options());
+        let (private, body, options) = (&self.paths.private, self.body(), self.timed_options());
+        if !self.site.is_async {
+            self.returned(body)
+        } else if self.policy.drops_attempts() {
+            let (returned, cut) = (self.returned(generate!(result)), self.cut());
             generate!({
-                let mut timeout = #private::SharedTimeout::none();
-                timeout.start(&mut call, #options);
+                let cutoff = call.cutoff(#options);
+                let finished = {
+                    let attempt = ::core::pin::pin!(#body);
+                    #private::timeout(cutoff.limit, attempt).await
+                };
+                match finished {
+                    #private::Ok(result) => #returned,
+                    #private::Err(_) => #cut,
+                }
+            })
+        } else if self.policy.caller.is_some() {
+            generate!({
+                let mut cutoff = #private::SharedCutoff::none();
+                cutoff.start(&mut call, #options);
                 let attempt = ::core::pin::pin!(#body);
-                timeout.run(attempt).await
+                cutoff.run(attempt).await
             })
         } else {
-            self.returned(self.finished_body())
+            self.returned(generate!(#body.await))
         }
-    }
-
-    fn limited(&self, set_limit: TokenStream, cut: TokenStream) -> TokenStream {
-        let private = &self.paths.private;
-        let (body, returned) = (self.body(), self.returned(generate!(result)));
-        generate!({
-            #set_limit
-            let finished = {
-                let attempt = ::core::pin::pin!(#body);
-                #private::timeout(limit, attempt).await
-            };
-            match finished {
-                #private::Ok(result) => #returned,
-                #private::Err(_) => #cut,
-            }
-        })
     }
 
     pub(super) fn returned(&self, result: TokenStream) -> TokenStream {

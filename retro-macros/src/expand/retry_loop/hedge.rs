@@ -12,12 +12,11 @@ impl RetryLoop<'_> {
         let Copies { maker, first, second } = self.copies();
         let delay = strategy::time_limit(self.policy.hedge.as_ref(), self.paths);
         let (options, timed_options) = (self.options(), self.timed_options());
-        let terms = self.all_terms();
         let (returned, cut) = (self.returned(generate!(result)), self.cut());
-        let (review, rules) = (self.review(), self.meet_rules());
+        let (progress, rules) = (self.read_progress(), self.meet_rules());
         // A result beside a running copy either wins or is dropped, so it must not use up progress.
-        let review = (!review.is_empty()).then(|| {
-            generate!(let attempted = if race.is_running() { attempted } else { #review attempted };)
+        let progress = (!progress.is_empty()).then(|| {
+            generate!(let attempted = if race.is_running() { attempted } else { #progress attempted };)
         });
         generate! {
             let attempted = {
@@ -33,13 +32,13 @@ impl RetryLoop<'_> {
                         #private::Turn::Ended(result) => #returned,
                         #private::Turn::Cut => #cut,
                         #private::Turn::HedgeIsDue => {
-                            if call.before_hedge(#terms) {
+                            if call.before_hedge(#options) {
                                 race.start_hedge(#second);
                             }
                             continue;
                         }
                     };
-                    #review
+                    #progress
                     #rules
                     if !race.is_running() || !attempted.is_failure(#options) {
                         break attempted;

@@ -6,11 +6,12 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream};
+use quote::format_ident;
 use syn::ext::IdentExt;
 
 use super::RetryLoop;
 use crate::declaration::Value;
-use crate::expand::{literal, strategy};
+use crate::expand::strategy;
 use crate::tokens::borrowed;
 
 impl RetryLoop<'_> {
@@ -21,12 +22,8 @@ impl RetryLoop<'_> {
             let limit = strategy::retry_limit(Some(limit), self.paths);
             code.extend(generate!(let max_retries = #limit;));
         }
-        for (name, time) in [
-            ("max_duration", &self.policy.max_duration),
-            ("deadline", &self.policy.deadline),
-            ("reset_after", &self.policy.reset_after),
-        ] {
-            if let Some(time) = time.as_ref().filter(|it| it.literal.is_none()) {
+        for (name, time) in self.times() {
+            if let Some(time) = time.filter(|it| it.literal.is_none()) {
                 let (name, time) = (local(name), strategy::time_limit(Some(time), self.paths));
                 code.extend(generate!(let #name = #time;));
             }
@@ -37,94 +34,67 @@ impl RetryLoop<'_> {
         code
     }
 
-    fn limits(&self) -> TokenStream {
-        let (policy, private) = (self.policy, &self.paths.private);
-        let mut terms = generate!(#private::Terms::NONE);
-        if let Some(limit) = &policy.max_retries {
-            let limit = limit.literal.map_or_else(|| generate!(max_retries), |n| generate!(#n));
-            terms.extend(generate!(.max_retries(#limit)));
-        }
-        terms.extend(self.time_option("max_duration", policy.max_duration.as_ref()));
-        terms
-    }
-
-    /// The call of `Terms` for a time that is written, even as `None`.
-    fn time_option(&self, name: &str, time: Option<&Value<Duration>>) -> Option<TokenStream> {
-        if time.is_none() {
-            self.policy.option(name)?;
-        }
-        let name = local(name);
-        let time = match time {
-            Some(time) if time.literal.is_none() => generate!(#name),
-            time => strategy::time_limit(time, self.paths),
-        };
-        Some(generate!(.#name(#time)))
-    }
-
-    /// The function's own options, but for `budget`.
-    pub(super) fn terms(&self) -> TokenStream {
-        let mut terms = literal::limits(self.policy, self.paths).unwrap_or_else(|| self.limits());
-        terms.extend(self.time_option("deadline", self.policy.deadline.as_ref()));
-        terms.extend(self.time_option("reset_after", self.policy.reset_after.as_ref()));
-        terms.extend(self.breaker().map(|it| generate!(.breaker(#it))));
-        terms.extend(self.token().map(|token| generate!(.cancel(#token))));
-        if cfg!(feature = "events") {
-            let function = self.name.unraw().to_string();
-            terms.extend(generate!(.origin(::core::module_path!(), #function)));
-        }
-        terms
-    }
-
     /// For the steps before the `attempt` variable exists, which `budget` may use.
     pub(super) fn early_options(&self) -> TokenStream {
-        self.layered(self.terms())
+        let (policy, private) = (self.policy, &self.paths.private);
+        let mut options = match policy.caller.as_ref().map(borrowed) {
+            Some(caller) => generate!(#private::Options::over(#caller)),
+            None => generate!(#private::Options::NONE),
+        };
+        if let Some(limit) = &policy.max_retries {
+            let limit = limit.literal.map_or_else(|| generate!(max_retries), |n| generate!(#n));
+            options.extend(generate!(.with_max_retries(#limit)));
+        }
+        // A time that is written as `None` still replaces a shared one.
+        for (name, time) in self
+            .times()
+            .into_iter()
+            .filter(|(name, time)| time.is_some() || policy.option(name).is_some())
+        {
+            let (setter, variable) =
+                (format_ident!("with_{name}", span = Span::mixed_site()), local(name));
+            let time = match time {
+                Some(time) if time.literal.is_none() => generate!(#variable),
+                time => strategy::time_limit(time, self.paths),
+            };
+            options.extend(generate!(.#setter(#time)));
+        }
+        options
+            .extend(policy.breaker.as_ref().map(borrowed).map(|it| generate!(.with_breaker(#it))));
+        options.extend(self.token().map(|token| generate!(.with_cancel(#token))));
+        if cfg!(feature = "events") {
+            let function = self.name.unraw().to_string();
+            options.extend(generate!(.with_origin(::core::module_path!(), #function)));
+        }
+        options
     }
 
     /// With `timeout`, which is evaluated once for each attempt.
     pub(super) fn timed_options(&self) -> TokenStream {
-        let mut terms = self.terms();
+        let mut options = self.early_options();
         if self.policy.option("timeout").is_some() {
             let limit = strategy::time_limit(self.policy.timeout.as_ref(), self.paths);
-            terms.extend(generate!(.timeout(#limit)));
+            options.extend(generate!(.with_timeout(#limit)));
         }
-        self.layered(terms)
-    }
-
-    pub(super) fn layered_terms(&self) -> TokenStream {
-        self.as_terms(self.terms())
-    }
-
-    pub(super) fn all_terms(&self) -> TokenStream {
-        self.as_terms(self.budgeted_terms())
+        options
     }
 
     pub(super) fn options(&self) -> TokenStream {
-        self.layered(self.budgeted_terms())
+        let mut options = self.early_options();
+        options.extend(
+            self.policy.budget.as_ref().map(borrowed).map(|it| generate!(.with_budget(#it))),
+        );
+        options
     }
 
-    fn budgeted_terms(&self) -> TokenStream {
-        let mut terms = self.terms();
-        let budget = self.policy.budget.as_ref().map(borrowed);
-        terms.extend(budget.map(|budget| generate!(.budget(#budget))));
-        terms
-    }
-
-    fn as_terms(&self, own: TokenStream) -> TokenStream {
-        match self.policy.caller {
-            Some(_) => self.layered(own).into_iter().chain(generate!(.terms)).collect(),
-            None => own,
-        }
-    }
-
-    fn layered(&self, terms: TokenStream) -> TokenStream {
-        match self.policy.caller.as_ref().map(borrowed) {
-            Some(caller) => generate!(#terms.over(#caller)),
-            None => generate!(#terms.alone()),
-        }
-    }
-
-    pub(super) fn breaker(&self) -> Option<TokenStream> {
-        self.policy.breaker.as_ref().map(borrowed)
+    /// The times that hold for the whole call.
+    pub(super) fn times(&self) -> [(&'static str, Option<&Value<Duration>>); 3] {
+        let policy = self.policy;
+        [
+            ("max_duration", policy.max_duration.as_ref()),
+            ("deadline", policy.deadline.as_ref()),
+            ("reset_after", policy.reset_after.as_ref()),
+        ]
     }
 
     pub(super) fn token(&self) -> Option<TokenStream> {

@@ -9,9 +9,7 @@ use std::time::Duration;
 use tower_service::Service;
 
 use super::{CopyRequest, Retry};
-use crate::adapters::resend::{
-    Progress, after_first, begin, granted, options, resend, start_clock,
-};
+use crate::adapters::resend::{Progress, after_first, begin, granted, resend, start_clock};
 use crate::caller::output::Serves;
 use crate::time::{Stopwatch, timer};
 
@@ -54,10 +52,10 @@ where
     #[inline]
     pub(super) fn start(retry: &mut Retry<S, S::Error, T, C>, request: R) -> Self {
         let Retry { service, layer } = &mut *retry;
-        if layer.hedge.is_some() || options(&layer.caller, true).guards_attempts() {
+        if layer.hedge.is_some() || layer.caller.may_refuse_or_drop() {
             return Self { stage: Stage::Rest { rest: Self::whole(retry, request) } };
         }
-        let (stopwatch, spare) = (start_clock(&layer.caller), layer.copier.copy(&request));
+        let (stopwatch, spare) = (start_clock(), layer.copier.copy(&request));
         let attempt = service.call(request);
         Self {
             stage: Stage::First { attempt, kept: Kept { retry: retry.clone(), stopwatch, spare } },
@@ -68,12 +66,7 @@ where
     fn whole(retry: &mut Retry<S, S::Error, T, C>, request: R) -> Rest<S::Response, S::Error> {
         let unready = retry.service.clone();
         let ready = std::mem::replace(&mut retry.service, unready);
-        Box::pin(Self::resend(
-            retry.clone(),
-            Some(ready),
-            begin(start_clock(&retry.layer.caller)),
-            request,
-        ))
+        Box::pin(Self::resend(retry.clone(), Some(ready), begin(start_clock()), request))
     }
 
     #[cold]
@@ -123,13 +116,7 @@ where
         let mut stage = self.project().stage;
         if let PinnedStage::First { attempt, kept } = stage.as_mut().project() {
             let caller = &kept.retry.layer.caller;
-            let result = match ready!(attempt.poll(context)) {
-                Ok(response) if options(caller, true).is_quiet() => {
-                    return Poll::Ready(Ok(response));
-                }
-                Ok(response) => Ok(response),
-                Err(error) => Err(error),
-            };
+            let result = ready!(attempt.poll(context));
             let (call, wait) =
                 match after_first(caller, kept.stopwatch, result, kept.spare.is_some()) {
                     Break(result) => return Poll::Ready(result),

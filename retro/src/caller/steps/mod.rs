@@ -1,272 +1,384 @@
 //! The life of one call: a state machine that runs no attempt and never waits.
 //!
-//! Every driver takes the same steps. This file says what happens in each, and in which order.
-//! `flow` carries an attempt's result through them for the drivers that own one.
+//! Every driver takes the same three steps, in this order, around each attempt:
 //!
-//! What a success passes through is inlined, so that an option which is absent folds away. All
-//! else is cold, and not generic.
+//! 1. [`Call::before_attempt`] lets it start, or ends the call.
+//! 2. [`Call::after_attempt`] ends the call, or grants a retry. The driver then runs its own hooks.
+//! 3. [`Call::before_wait`] gives the wait, or ends the call if the hooks have used up the time.
+//!
+//! What a success passes through is inlined, so that an option which is absent folds away. Results
+//! are matched by value and errors are only lent to cold code, which keeps a success in registers.
 
+mod attempted;
+mod counts;
 mod cutoff;
-mod flow;
-mod ledger;
 mod options;
-mod terms;
 
-use std::convert::Infallible;
 use std::time::Duration;
 
-pub use cutoff::Cutoff;
-pub use flow::{Attempted, Last};
-pub use ledger::{Counts, Entries, Ledger};
-pub(crate) use options::Failure;
-pub use options::{Describer, Options};
-pub use terms::Terms;
+pub use attempted::{Attempted, Describer, Retrying};
+use attempted::{End, Facts, OwnRules};
+pub use counts::{BoxedCounts, Counts, FixedCounts};
+pub use cutoff::SharedCutoff;
+pub use options::{Options, Shared};
 
-use super::Caller;
+use super::output::Serves;
 use super::rules::{Matched, RuleId};
-use crate::breaker::{Pass, Ticket};
+use crate::breaker::{Permit, Snapshot};
 use crate::cold::cold;
 use crate::events::{CallEvent, ErrorText, HAS_READER};
 use crate::scope::in_force as scopes;
-use crate::time::{Clock, Stopwatch, earlier};
-use crate::{Attempt, Breaker, BreakerOpen, Reason};
+use crate::time::{Clock, earlier};
+use crate::{Attempt, BackoffStrategy, Breaker, BreakerOpen, Budget, Error, Reason, Retry};
+
+/// What a step tells its driver to do.
+pub enum Step<T, E, Next> {
+    /// End the call with this success, or with an `Ok` whose rule has run out.
+    Return(T),
+    Fail(Error<E>),
+    Continue(Next),
+}
 
 /// One call's state. A part that its options do not need is `()`, and takes no room.
-pub struct Call<L, C, K> {
-    pub ledger: L,
+pub struct Call<N, C, K> {
+    pub counts: N,
     clock: C,
-    /// The last error, where a refused attempt would have to report it.
-    last: K,
+    last_error: K,
 }
 
-impl Caller<Infallible> {
-    /// Where every driver begins a call. It is for expansions, and no public API.
-    #[doc(hidden)]
+/// Where a call keeps its last error during a wait, in case it is cancelled: an `Option`, or `()` to
+/// drop it.
+pub trait LastError<E> {
+    fn replace(&mut self, error: Option<E>) -> Option<E>;
+}
+
+impl<E> LastError<E> for () {
     #[inline(always)]
-    pub fn __begin<L, C, K>(ledger: L, clock: C, last: K) -> Call<L, C, K> {
-        Call { ledger, clock, last }
+    fn replace(&mut self, _: Option<E>) -> Option<E> {
+        None
     }
 }
 
-/// A retry that has been granted, until the time limits have their second say.
+impl<E> LastError<E> for Option<E> {
+    fn replace(&mut self, error: Self) -> Self {
+        std::mem::replace(self, error)
+    }
+}
+
+/// A retry that has been granted, but whose wait has not begun.
 #[derive(Clone, Copy)]
-pub(crate) struct Grant {
+struct Grant {
     rule: RuleId,
-    pub attempt: u64,
-    pub wait: Duration,
+    attempt: u64,
+    wait: Duration,
 }
 
-/// An error's text, for events.
-type Text<'a> = Option<ErrorText<'a>>;
+/// For [`Call::before_attempt`], where the call has no breaker of its own.
+pub fn no_error<E>(_: BreakerOpen) -> Option<E> {
+    None
+}
 
-impl<L: Ledger, C: Clock, K> Call<L, C, K> {
-    /// Before an attempt. `None` leaves it to [`Self::admit_slowly`], which a success never needs.
+impl<N: Counts, C: Clock, K> Call<N, C, K> {
     #[inline(always)]
-    fn admit(&self, terms: &Terms<'_>) -> Option<Pass> {
-        if terms.interrupt.is_cancelled() || terms.forbids_any_attempt() {
-            return None;
-        }
-        match terms.guard() {
-            Some(breaker) => breaker.wave_through(),
-            None => Some(Pass::unguarded()),
-        }
+    pub fn new(counts: N, clock: C, last_error: K) -> Self {
+        Self { counts, clock, last_error }
     }
 
-    fn admit_slowly(&self, terms: &Terms<'_>) -> Result<Pass, (Reason, Option<BreakerOpen>)> {
-        match terms.guard() {
-            _ if terms.interrupt.is_cancelled() => Err((Reason::Cancelled, None)),
-            Some(breaker) if !terms.forbids_any_attempt() => {
-                breaker.admit().map_err(|open| (Reason::BreakerOpen, Some(open)))
-            }
-            _ => Err((Reason::MaxDuration, None)),
-        }
-    }
-
-    /// What the body may know of the attempt that is about to run.
-    #[inline]
-    pub fn attempt(&mut self, terms: Terms<'_>) -> Attempt {
-        let stopwatch = self.clock.read();
-        let scopes_end = scopes::time_left().map(|left| stopwatch.elapsed().saturating_add(left));
-        let end = earlier(end_of_time(&terms, &self.ledger), scopes_end);
-        let attempt = Attempt::new(self.ledger.attempt(), stopwatch, end);
-        Attempt { cancel: terms.interrupt.0.cloned(), ..attempt }
-    }
-
-    /// Before a second copy of the attempt. It says whether that may start.
-    #[cold]
-    pub fn before_hedge(&mut self, terms: Terms<'_>) -> bool {
-        let decision = self.decision(&terms, None);
-        let may_start = decision.check_time(Duration::ZERO).is_ok()
-            && !terms.interrupt.is_cancelled()
-            && terms.guard().is_none_or(Breaker::is_closed)
-            && decision.pay().is_ok();
-        if may_start {
-            terms.report(CallEvent::Hedge { attempt: self.ledger.attempt() }, None);
-        }
-        may_start
-    }
-
+    /// Step 1. `when_open` makes the error for a refusal by the call's own breaker.
     #[inline(always)]
-    pub(crate) fn after_success(&self, terms: &Terms<'_>, ticket: Ticket) {
-        if let Some(breaker) = terms.guard() {
-            breaker.record_success(ticket);
+    pub fn before_attempt<E>(
+        &mut self,
+        options: Options<'_, impl Shared<E>>,
+        when_open: impl FnOnce(BreakerOpen) -> Option<E>,
+    ) -> Result<Permit, Error<E>>
+    where
+        K: LastError<E>,
+    {
+        let last = self.last_error.replace(None);
+        if options.is_quiet() {
+            return Ok(Permit::without_breaker());
         }
-        if let Some(budget) = terms.tokens() {
-            budget.deposit();
-        }
-        if HAS_READER && self.ledger.has_failed() {
-            let terms = *terms;
-            cold(move || self.after_recovery(terms));
-        }
-    }
-
-    /// After a success that was not the first attempt.
-    #[cold]
-    pub fn after_recovery(&self, terms: Terms<'_>) {
-        terms.report(CallEvent::Recovery { attempt: self.ledger.attempt() }, None);
-    }
-
-    pub(crate) fn decision<'a>(
-        &'a mut self,
-        terms: &'a Terms<'a>,
-        error: Text<'a>,
-    ) -> Decision<'a> {
-        Decision { stopwatch: self.clock.read(), ledger: &mut self.ledger, terms, error }
-    }
-}
-
-/// The reading of the stopwatch at which `max_duration` or `deadline` is reached.
-#[inline]
-fn end_of_time(terms: &Terms<'_>, ledger: &(impl Ledger + ?Sized)) -> Option<Duration> {
-    let moving = terms.time_limit().map(|limit| limit.saturating_add(ledger.marks().fresh_start));
-    earlier(moving, terms.fixed_time_limit())
-}
-
-/// The steps that follow a failed attempt.
-pub(crate) struct Decision<'a> {
-    ledger: &'a mut dyn Ledger,
-    stopwatch: Stopwatch,
-    terms: &'a Terms<'a>,
-    error: Text<'a>,
-}
-
-impl Decision<'_> {
-    pub fn tell_breaker(&self, ticket: Ticket, matched: &Matched, was_dropped: bool) {
-        if let Some(breaker) = self.terms.guard() {
-            match matched.fails_breaker(was_dropped) {
-                true => breaker.record(ticket, true),
-                false => breaker.record_success(ticket),
-            }
-        }
-    }
-
-    /// Starts the call afresh if the attempt has earned that. It is safe to repeat.
-    pub fn review(&mut self, has_progressed: bool, timed_out: bool) {
-        let was_healthy = self.terms.healthy_time().filter(|_| !timed_out).is_some_and(|time| {
-            self.stopwatch.elapsed().saturating_sub(self.ledger.marks().attempt_start) >= time
-        });
-        if has_progressed || was_healthy {
-            self.ledger.start_afresh(self.stopwatch.elapsed());
-        }
-    }
-
-    /// After the rules have met a failure. If it grants a retry, the hooks are next.
-    pub fn after_failure(&mut self, matched: Matched) -> Result<Grant, Reason> {
-        let (rule, strategy) = match matched {
-            Matched::Nothing => return Err(self.give_up(None, Reason::NotRetriable)),
-            Matched::Stop(label) => return Err(self.give_up(Some(label), Reason::NotRetriable)),
-            Matched::Backoff(rule, strategy) => (rule, strategy),
+        self.start_clock(options);
+        let (reason, open) = match options.breaker() {
+            _ if options.cancel.is_cancelled() => (Reason::Cancelled, None),
+            _ if options.forbids_any_attempt() => (Reason::MaxDuration, None),
+            None => return Ok(Permit::without_breaker()),
+            Some(breaker) => match breaker.admit() {
+                Ok(permit) => return Ok(permit),
+                Err(open) => (Reason::BreakerOpen, Some(open)),
+            },
         };
-        match self.allow(rule, &strategy) {
-            Ok(wait) => Ok(Grant { rule, attempt: self.ledger.attempt(), wait }),
-            Err(reason) => Err(self.give_up(Some(rule.label), reason)),
+        let attempt = self.counts.attempt() - 1;
+        Err(cold(move || {
+            let last = open.map_or(last, |open| options.breaker_error(open, when_open));
+            let event = CallEvent::GiveUp { rule: None, attempt, reason };
+            options.report(event, options.text(last.as_ref(), None));
+            Error::new(reason, attempt, last)
+        }))
+    }
+
+    /// Starts an idle clock if a shared option asks for the time.
+    #[inline(always)]
+    pub(crate) fn start_clock(&mut self, options: Options<'_, impl Copy>) {
+        if options.settings.is_some_and(|shared| shared.needs_clock) {
+            self.clock.read();
         }
     }
 
-    /// After `deadline` has dropped the attempt. No rule has a say.
-    pub fn after_deadline(&mut self, ticket: Ticket) -> Reason {
-        self.tell_breaker(ticket, &Matched::Nothing, true);
-        self.give_up(None, Reason::MaxDuration)
+    /// Step 2. The call's own rules have met the result already, and the shared ones do here.
+    #[inline(always)]
+    #[expect(clippy::type_complexity, reason = "it says whether a retry can hold an `Ok`")]
+    pub fn after_attempt<T, E, R: OwnRules, S: Shared<E, Output: Serves<T>>>(
+        &mut self,
+        attempted: Attempted<T, E, R>,
+        options: Options<'_, S>,
+    ) -> Step<T, E, Retrying<T, E, R::Output<T, S::Output>>> {
+        let Attempted { result, matched, facts, .. } = attempted.shared_ok_rules(options);
+        let failed = match result {
+            Ok(value) => {
+                let is_retried = matches!(matched.as_deref(), Some(Matched::Backoff(..)));
+                match if is_retried { R::Output::<T, S::Output>::hold(value) } else { Err(value) } {
+                    Ok(held) => Ok(held),
+                    Err(value) => {
+                        self.after_success(facts.snapshot, options);
+                        return Step::Return(value);
+                    }
+                }
+            }
+            Err(error) => Err(error),
+        };
+        let (attempts, error) = (self.counts.attempt(), failed.as_ref().err());
+        match cold(move || self.after_failure(matched.map(|own| *own), error, facts, options)) {
+            Ok(grant) => Step::Continue(Retrying { failed, grant, describe: facts.describe }),
+            Err(reason) => ending(failed.map(R::Output::<T, S::Output>::release), reason, attempts),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn after_success(&self, snapshot: Snapshot, options: Options<'_, impl Copy>) {
+        if !options.is_quiet() {
+            options.breaker().into_iter().for_each(|breaker| breaker.record_success(snapshot));
+            options.budget().into_iter().for_each(Budget::deposit);
+        }
+        let attempt = if HAS_READER { self.counts.attempt() } else { 1 };
+        if attempt > 1 {
+            cold(move || options.report(CallEvent::Recovery { attempt }, None));
+        }
+    }
+
+    /// `error` is `None` for an `Ok` that a rule retries.
+    fn after_failure<E>(
+        &mut self,
+        own: Option<Matched>,
+        error: Option<&E>,
+        facts: Facts<E>,
+        options: Options<'_, impl Shared<E>>,
+    ) -> Result<Grant, Reason> {
+        let matched = match facts.end {
+            End::Deadline => Matched::Nothing,
+            end => own.unwrap_or_else(|| options.shared_error_rules(error, end == End::Timeout)),
+        };
+        if let Some(breaker) = options.breaker() {
+            match matched.fails_breaker(facts.end != End::Returned) {
+                true => breaker.record(facts.snapshot, true),
+                false => breaker.record_success(facts.snapshot),
+            }
+        }
+        self.start_afresh_if_earned(facts, options);
+        let (rule, reason) = match matched {
+            Matched::Nothing if facts.end == End::Deadline => (None, Reason::MaxDuration),
+            Matched::Nothing => (None, Reason::NotRetriable),
+            Matched::Stop(label) => (Some(label), Reason::NotRetriable),
+            Matched::Backoff(rule, strategy) => match self.grant(rule, &strategy, options) {
+                Ok(grant @ Grant { attempt, wait, .. }) => {
+                    options.run_shared_hook(Retry { attempt, delay: wait, error });
+                    return Ok(grant);
+                }
+                Err(reason) => (Some(rule.label), reason),
+            },
+        };
+        Err(self.give_up(rule, reason, options.text(error, facts.describe), options))
+    }
+
+    /// It is safe to repeat. An expansion also calls it ahead of rules that may start a `custom`
+    /// sequence, as only they can make that sequence anew.
+    fn start_afresh_if_earned<E>(&mut self, facts: Facts<E>, options: Options<'_, impl Copy>) {
+        let stopwatch = self.clock.read();
+        let ran_for = || stopwatch.elapsed().saturating_sub(self.counts.times().attempt_start);
+        let was_healthy = facts.end == End::Returned
+            && options.reset_after().is_some_and(|time| ran_for() >= time);
+        if facts.has_progressed || was_healthy {
+            self.counts.start_afresh(stopwatch.elapsed());
+        }
     }
 
     /// The budget is asked last, so that a retry which anything else refuses takes no token.
-    fn allow(
+    fn grant(
         &mut self,
         rule: RuleId,
-        strategy: &crate::BackoffStrategy,
-    ) -> Result<Duration, Reason> {
-        if self.ledger.retries() >= self.terms.retry_limit() {
+        strategy: &BackoffStrategy,
+        options: Options<'_, impl Copy>,
+    ) -> Result<Grant, Reason> {
+        if self.counts.retries() >= options.max_retries() {
             return Err(Reason::MaxRetries);
         }
-        let (retries, sequence) = self.ledger.entry(rule);
-        let wait = strategy.next_wait(retries, sequence, self.terms.max_after)?;
-        self.check_time(wait)?;
-        if self.terms.interrupt.is_cancelled() {
+        let (retries, sequence) = self.counts.entry(rule);
+        let wait = strategy.next_wait(retries, sequence, options.max_after)?;
+        self.check_time(wait, options)?;
+        if options.cancel.is_cancelled() {
             return Err(Reason::Cancelled);
         }
-        if self.terms.guard().is_some_and(|breaker| breaker.is_open_after(wait)) {
+        if options.breaker().is_some_and(|breaker| breaker.is_open_after(wait)) {
             return Err(Reason::BreakerOpen);
         }
-        self.pay().map(|()| wait)
+        pay(options).map(|()| Grant { rule, attempt: self.counts.attempt(), wait })
     }
 
-    /// Takes a retry from the scopes and a token from the budget, or neither.
-    fn pay(&self) -> Result<(), Reason> {
-        if !scopes::take_retry() {
-            return Err(Reason::MaxRetries);
-        }
-        if self.terms.tokens().is_some_and(|budget| !budget.withdraw()) {
-            scopes::give_retry_back();
-            return Err(Reason::BudgetExhausted);
-        }
-        Ok(())
-    }
-
-    /// After the hooks, which have taken time. It gives the wait.
-    pub fn after_hook(&mut self, grant: Grant) -> Result<Duration, Reason> {
-        let Grant { rule, attempt, wait } = grant;
-        if let Err(reason) = self.check_time(wait) {
-            if let Some(budget) = self.terms.tokens() {
-                budget.refund();
+    /// Step 3. The failed result is gone before the wait begins, unless the call keeps its error.
+    #[inline(always)]
+    pub fn before_wait<T, E, O: Serves<T> + ?Sized>(
+        &mut self,
+        Retrying { failed, grant, describe }: Retrying<T, E, O>,
+        options: Options<'_, impl Shared<E>>,
+    ) -> Step<T, E, Duration>
+    where
+        K: LastError<E>,
+    {
+        let (call, error) = (&mut *self, failed.as_ref().err());
+        match cold(move || call.confirm(grant, options.text(error, describe), options)) {
+            Ok(wait) => {
+                self.last_error.replace(failed.err());
+                Step::Continue(wait)
             }
-            scopes::give_retry_back();
-            return Err(self.give_up(Some(rule.label), reason));
+            Err(reason) => ending(failed.map(O::release), reason, grant.attempt),
         }
-        self.terms.report(CallEvent::Retry { rule: rule.label, attempt, wait }, self.error);
-        self.ledger.end_attempt(Some(rule));
-        if self.terms.shared.is_some() || self.terms.healthy_time().is_some() {
-            self.ledger.mark_next_attempt(self.stopwatch.elapsed().saturating_add(wait));
+    }
+
+    /// Counts and reports a retry, or gives back what it took if its wait no longer fits the time.
+    fn confirm(
+        &mut self,
+        Grant { rule, attempt, wait }: Grant,
+        text: Option<ErrorText<'_>>,
+        options: Options<'_, impl Copy>,
+    ) -> Result<Duration, Reason> {
+        if let Err(reason) = self.check_time(wait, options) {
+            options.budget().into_iter().for_each(Budget::refund);
+            scopes::give_retry_back();
+            return Err(self.give_up(Some(rule.label), reason, text, options));
+        }
+        options.report(CallEvent::Retry { rule: rule.label, attempt, wait }, text);
+        self.counts.end_attempt(Some(rule));
+        if options.settings.is_some() || options.reset_after().is_some() {
+            self.counts.set_attempt_start(self.clock.read().elapsed().saturating_add(wait));
         }
         Ok(wait)
     }
 
-    /// After a failure that is to run again at no cost in retries, as a requeued job does.
-    #[cfg(feature = "__queue")]
-    pub fn after_free_failure(&mut self, wait: Duration) -> Result<Duration, Reason> {
-        self.check_time(wait).map(|()| wait).map_err(|reason| self.give_up(None, reason))
-    }
-
-    fn check_time(&self, wait: Duration) -> Result<(), Reason> {
-        match end_of_time(self.terms, self.ledger) {
-            Some(limit) if self.stopwatch.elapsed().saturating_add(wait) >= limit => {
-                Err(Reason::MaxDuration)
-            }
-            _ if scopes::time_left().is_some_and(|left| wait >= left) => Err(Reason::MaxDuration),
-            _ => Ok(()),
+    /// Steps 2 and 3, for a driver that has no hook of its own to run between them.
+    #[inline(always)]
+    pub(crate) fn after_unhooked_attempt<T, E>(
+        &mut self,
+        attempted: Attempted<T, E>,
+        options: Options<'_, impl Shared<E, Output: Serves<T>>>,
+    ) -> Step<T, E, Duration>
+    where
+        K: LastError<E>,
+    {
+        match self.after_attempt(attempted, options) {
+            Step::Return(value) => Step::Return(value),
+            Step::Fail(error) => Step::Fail(error),
+            Step::Continue(retrying) => self.before_wait(retrying, options),
         }
     }
 
-    fn give_up(&mut self, rule: Option<&'static str>, reason: Reason) -> Reason {
-        let attempt = self.ledger.attempt();
-        self.terms.report(CallEvent::GiveUp { rule, attempt, reason }, self.error);
-        self.ledger.end_attempt(None);
-        reason
+    /// Likewise, for a driver that only borrows its error.
+    pub(crate) fn after_borrowed_error<E>(
+        &mut self,
+        own: Option<Matched>,
+        (error, describe): (&E, Describer<E>),
+        options: Options<'_, impl Shared<E>>,
+    ) -> Result<Duration, Reason> {
+        let grant =
+            self.after_failure(own, Some(error), Facts { describe, ..Facts::NEW }, options)?;
+        self.confirm(grant, options.text(Some(error), describe), options)
     }
 
-    /// After an attempt was refused. It gives the number that were made.
-    fn after_refusal(&self, reason: Reason) -> u64 {
-        let attempt = self.ledger.attempt() - 1;
-        self.terms.report(CallEvent::GiveUp { rule: None, attempt, reason }, self.error);
-        attempt
+    /// Says whether a second copy of the running attempt may start, and pays for it if so.
+    #[cold]
+    pub fn before_hedge(&mut self, options: Options<'_, impl Copy>) -> bool {
+        let may_start = self.check_time(Duration::ZERO, options).is_ok()
+            && !options.cancel.is_cancelled()
+            && options.breaker().is_none_or(Breaker::is_closed)
+            && pay(options).is_ok();
+        if may_start {
+            options.report(CallEvent::Hedge { attempt: self.counts.attempt() }, None);
+        }
+        may_start
+    }
+
+    /// What the body may know of the attempt that is about to run.
+    #[inline]
+    pub fn attempt(&mut self, options: Options<'_, impl Copy>) -> Attempt {
+        let stopwatch = self.clock.read();
+        let scopes_end = scopes::time_left().map(|left| stopwatch.elapsed().saturating_add(left));
+        let end = earlier(self.end_of_time(options), scopes_end);
+        let attempt = Attempt::new(self.counts.attempt(), stopwatch, end);
+        Attempt { cancel: options.cancel.0.cloned(), ..attempt }
+    }
+
+    /// Refuses a wait that would reach `max_duration`, `deadline` or a scope's limit.
+    pub(crate) fn check_time(
+        &mut self,
+        wait: Duration,
+        options: Options<'_, impl Copy>,
+    ) -> Result<(), Reason> {
+        let end = self.end_of_time(options);
+        let reaches = |end| self.clock.read().elapsed().saturating_add(wait) >= end;
+        match end.is_some_and(reaches) || scopes::time_left().is_some_and(|left| wait >= left) {
+            true => Err(Reason::MaxDuration),
+            false => Ok(()),
+        }
+    }
+
+    /// The reading of the stopwatch at which `max_duration` or `deadline` is reached.
+    #[inline]
+    fn end_of_time(&self, options: Options<'_, impl Copy>) -> Option<Duration> {
+        let moving = options
+            .max_duration()
+            .map(|limit| limit.saturating_add(self.counts.times().fresh_start));
+        earlier(moving, options.deadline())
+    }
+
+    pub(crate) fn give_up(
+        &mut self,
+        rule: Option<&'static str>,
+        reason: Reason,
+        text: Option<ErrorText<'_>>,
+        options: Options<'_, impl Copy>,
+    ) -> Reason {
+        options.report(CallEvent::GiveUp { rule, attempt: self.counts.attempt(), reason }, text);
+        self.counts.end_attempt(None);
+        reason
+    }
+}
+
+/// Takes a retry from the scopes and a token from the budget, or neither.
+fn pay(options: Options<'_, impl Copy>) -> Result<(), Reason> {
+    if !scopes::take_retry() {
+        return Err(Reason::MaxRetries);
+    }
+    if options.budget().is_some_and(|budget| !budget.withdraw()) {
+        scopes::give_retry_back();
+        return Err(Reason::BudgetExhausted);
+    }
+    Ok(())
+}
+
+/// An `Ok` whose rule has run out is returned, unless the call was cancelled.
+#[inline(always)]
+fn ending<T, E, Next>(failed: Result<T, E>, reason: Reason, attempts: u64) -> Step<T, E, Next> {
+    match failed {
+        Ok(value) if reason != Reason::Cancelled => Step::Return(value),
+        failed => Step::Fail(Error::new(reason, attempts, failed.err())),
     }
 }

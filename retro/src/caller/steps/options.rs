@@ -1,169 +1,243 @@
-//! [`Terms`], and the parts of a shared `Caller` that know the types of a result.
+//! The options in force at one step. A call's own replace those of the `Caller` that it shares.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::{Call, Grant, Ledger, Terms};
-use crate::breaker::Ticket;
+use super::Describer;
+use crate::backoff::DEFAULT_MAX_AFTER;
 use crate::caller::output::{AnyOutput, Serves};
-use crate::caller::policy::Policy;
+use crate::caller::policy::{Policy, Settings};
 use crate::caller::rules::Matched;
-use crate::caller::{Caller, Retry};
-use crate::events::ErrorText;
-use crate::time::Clock;
-use crate::{Breaker, BreakerOpen, Reason};
+use crate::events::{CallEvent, ErrorText, Origin};
+use crate::time::Cancel;
+use crate::{Breaker, BreakerOpen, Budget, Caller, Retry};
 
-/// Gives an error's text. `E` has no bounds, so only code that has seen more of it can make one.
-pub type Describer<E> = Option<fn(&E) -> ErrorText<'_>>;
-
+/// Made anew for each step, so that nothing stays borrowed while the body runs.
+///
+/// An option that is `None` here is left to `caller`, and one that is `Some(None)` is switched off.
+#[derive(Clone, Copy)]
 #[must_use]
-pub struct Options<'a, E, O: ?Sized = AnyOutput> {
-    pub terms: Terms<'a>,
-    caller: Option<&'a Caller<E, O>>,
+pub struct Options<'a, S = ()> {
+    caller: S,
+    /// Those of `caller`, for code that does not know the error's type.
+    pub(super) settings: Option<&'a Settings>,
+    max_retries: Option<u64>,
+    max_duration: Option<Option<Duration>>,
+    pub(super) deadline: Option<Option<Duration>>,
+    pub(super) timeout: Option<Option<Duration>>,
+    reset_after: Option<Option<Duration>>,
+    budget: Option<&'a Budget>,
+    pub(crate) breaker: Option<Option<&'a Breaker>>,
+    origin: Option<Origin<'a>>,
+    pub(crate) cancel: Cancel<'a>,
+    /// For rules that set no `max_after` of their own.
+    pub(crate) max_after: Duration,
+    /// A function must return an error of its own type, which takes an attempt. A `Caller` need not.
+    pub(crate) may_make_no_attempt: bool,
+    /// Takes the event, for a driver that reports it only once the decision is stored.
+    pub(crate) outbox: Option<&'a OnceLock<CallEvent>>,
 }
 
-impl<E, O: ?Sized> Clone for Options<'_, E, O> {
-    fn clone(&self) -> Self {
-        *self
+/// The `Caller` that a call shares, or `()`.
+pub trait Shared<E>: Copy {
+    type Output: ?Sized;
+
+    fn get(&self) -> Option<&Caller<E, Self::Output>>;
+}
+
+impl<E> Shared<E> for () {
+    type Output = AnyOutput;
+
+    #[inline(always)]
+    fn get(&self) -> Option<&Caller<E>> {
+        None
     }
 }
 
-impl<E, O: ?Sized> Copy for Options<'_, E, O> {}
-
-impl<'a> Terms<'a> {
-    #[inline(always)]
-    pub fn alone<E>(self) -> Options<'a, E> {
-        Options { terms: self, caller: None }
-    }
+impl<E, O: ?Sized> Shared<E> for &Caller<E, O> {
+    type Output = O;
 
     #[inline(always)]
-    pub fn over<E, O: ?Sized>(mut self, caller: &'a Caller<E, O>) -> Options<'a, E, O> {
-        self.shared = Some(&caller.policy.settings);
-        Options { terms: self, caller: Some(caller) }
+    fn get(&self) -> Option<&Caller<E, O>> {
+        Some(self)
     }
 }
 
-/// A failed attempt, as the steps see it.
-pub(crate) struct Failure<'a, E> {
-    /// `None` for an `Ok` that a rule retries.
-    pub error: Option<&'a E>,
-    pub ticket: Ticket,
-    pub timed_out: bool,
-    pub is_past_deadline: bool,
-    pub has_progressed: bool,
-    pub describe: Describer<E>,
+impl Options<'_> {
+    pub const NONE: Self = Self::new((), None);
 }
 
-impl<'a, E> Failure<'a, E> {
+impl<'a, E, O: ?Sized> Options<'a, &'a Caller<E, O>> {
     #[inline(always)]
-    pub fn of(error: Option<&'a E>, describe: Describer<E>) -> Self {
+    pub fn over(caller: &'a Caller<E, O>) -> Self {
+        Self::new(caller, Some(&caller.policy.settings))
+    }
+}
+
+/// Declares the setter of each time, and the getter that falls back on the `Caller`'s.
+macro_rules! times {
+    ($($name:ident, $setter:ident;)*) => {$(
+        #[inline(always)]
+        pub fn $setter(self, time: Option<Duration>) -> Self {
+            Self { $name: Some(time), ..self }
+        }
+
+        #[inline(always)]
+        pub(super) fn $name(&self) -> Option<Duration> {
+            self.$name.unwrap_or_else(|| self.settings?.$name)
+        }
+    )*};
+}
+
+impl<'a, S: Copy> Options<'a, S> {
+    #[inline(always)]
+    const fn new(caller: S, settings: Option<&'a Settings>) -> Self {
         Self {
-            error,
-            ticket: Ticket::FIRST,
-            timed_out: false,
-            is_past_deadline: false,
-            has_progressed: false,
-            describe,
+            caller,
+            settings,
+            max_retries: None,
+            max_duration: None,
+            deadline: None,
+            timeout: None,
+            reset_after: None,
+            budget: None,
+            breaker: None,
+            origin: None,
+            cancel: Cancel(None),
+            max_after: DEFAULT_MAX_AFTER,
+            may_make_no_attempt: false,
+            outbox: None,
+        }
+    }
+
+    times! {
+        max_duration, with_max_duration;
+        deadline, with_deadline;
+        timeout, with_timeout;
+        reset_after, with_reset_after;
+    }
+
+    #[inline(always)]
+    pub fn with_max_retries(self, retries: u64) -> Self {
+        Self { max_retries: Some(retries), ..self }
+    }
+
+    pub(super) fn max_retries(&self) -> u64 {
+        self.max_retries.or_else(|| self.settings?.max_retries).unwrap_or(u64::MAX)
+    }
+
+    #[inline(always)]
+    pub fn with_budget(self, budget: &'a Budget) -> Self {
+        Self { budget: Some(budget), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn budget(&self) -> Option<&'a Budget> {
+        self.budget.or_else(|| self.settings?.budget())
+    }
+
+    #[inline(always)]
+    pub fn with_breaker(self, breaker: &'a Breaker) -> Self {
+        Self { breaker: Some(Some(breaker)), ..self }
+    }
+
+    #[inline(always)]
+    pub(super) fn breaker(&self) -> Option<&'a Breaker> {
+        self.breaker.unwrap_or_else(|| Some(self.settings?.breaker.as_ref()?.get()))
+    }
+
+    #[cfg(feature = "tokio")]
+    #[inline(always)]
+    pub fn with_cancel(self, token: &'a crate::CancellationToken) -> Self {
+        Self { cancel: Cancel(Some(token)), ..self }
+    }
+
+    #[inline(always)]
+    pub fn with_origin(self, module: &'static str, function: &'a str) -> Self {
+        Self { origin: Some(Origin { module, name: function }), ..self }
+    }
+
+    /// Whether there is nothing to do before an attempt or after a success. It is the one shortcut:
+    /// a test of one stored flag in place of a test for each option.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&self) -> bool {
+        let has_own =
+            self.cancel.0.is_some() || self.budget.is_some() || self.breaker.flatten().is_some();
+        !has_own && self.settings.is_none_or(|shared| shared.is_quiet)
+    }
+
+    #[inline(always)]
+    pub(super) fn forbids_any_attempt(&self) -> bool {
+        self.may_make_no_attempt && self.settings.is_some_and(|shared| shared.has_no_time)
+    }
+
+    pub(super) fn report(&self, event: CallEvent, error: Option<ErrorText<'_>>) {
+        let name = self.settings.and_then(|shared| shared.name.as_deref()).unwrap_or("Caller");
+        match self.outbox {
+            Some(outbox) => _ = outbox.set(event),
+            None => event.at(self.origin.unwrap_or(Origin { module: "retro", name }), error).emit(),
         }
     }
 }
 
-impl<'a, E, O: ?Sized> Options<'a, E, O> {
+/// What only a `Caller` that knows the result's types can do.
+impl<S> Options<'_, S> {
     #[inline(always)]
-    pub(super) fn policy(&self) -> Option<&Policy<E>> {
-        self.caller.map(|caller| &*caller.policy)
-    }
-
-    /// Whether the steps before an attempt, and those after a success, have nothing to do.
-    #[inline(always)]
-    pub(crate) fn is_quiet<T>(&self) -> bool
+    pub(super) fn policy<'a, E>(&'a self) -> Option<&'a Policy<E>>
     where
-        O: Serves<T>,
+        S: Shared<E, Output: 'a>,
     {
-        self.has_only(|policy| policy.is_quiet)
+        self.caller.get().map(|caller| &*caller.policy)
     }
 
-    /// Whether a stored option may refuse an attempt, or drop one.
-    #[cfg(feature = "tower")]
     #[inline(always)]
-    pub(crate) fn guards_attempts(&self) -> bool {
-        self.terms.shared.is_some_and(|shared| shared.drops_attempts || shared.breaker.is_some())
-    }
-
-    /// The breaker and its ticket, if it is closed and all else is quiet.
-    #[inline(always)]
-    pub(crate) fn lone_breaker<T>(&self) -> Option<(&'a Breaker, Ticket)>
+    pub(super) fn shared_ok_rules<T, E>(&self, result: &Result<T, E>) -> Option<Box<Matched>>
     where
-        O: Serves<T>,
+        S: Shared<E, Output: Serves<T>>,
     {
-        let is_alone = self.has_only(|policy| policy.is_quiet_but_for_a_breaker);
-        let breaker = self.terms.guard().filter(|_| is_alone)?;
-        Some((breaker, breaker.wave_through()?.ticket))
+        S::Output::ok_rules(&self.caller.get()?.ok_rules)?.first_match(result)
     }
 
-    #[inline(always)]
-    fn has_only<T>(&self, accepts: fn(&Policy<E>) -> bool) -> bool
+    pub(super) fn shared_error_rules<E>(&self, error: Option<&E>, timed_out: bool) -> Matched
     where
-        O: Serves<T>,
+        S: Shared<E>,
     {
-        let fits = |caller: &Caller<E, O>| {
-            accepts(&caller.policy) && O::ok_rules(&caller.ok_rules).is_none()
-        };
-        self.terms.interrupt.0.is_none() && self.caller.is_some_and(fits)
+        let both = self.policy().zip(error);
+        both.map_or(Matched::Nothing, |(policy, error)| policy.rules.first_match(error, timed_out))
     }
 
-    /// Tries the shared `Ok` rules.
-    #[inline(always)]
-    pub(super) fn meet_success<T>(&self, result: &Result<T, E>) -> Option<Box<Matched>>
+    pub(super) fn run_shared_hook<E>(&self, retry: Retry<'_, E>)
     where
-        O: Serves<T>,
+        S: Shared<E>,
     {
-        O::ok_rules(&self.caller?.ok_rules)?.first_match(result)
-    }
-
-    pub(super) fn breaker_error(&self, open: BreakerOpen) -> Option<E> {
-        Some(self.caller?.policy.breaker_error.as_ref()?(open))
-    }
-
-    pub(super) fn text<'e>(&self, failure: &Failure<'e, E>) -> Option<ErrorText<'e>> {
-        let describe = failure.describe.or_else(|| self.caller?.policy.describe)?;
-        failure.error.map(describe)
-    }
-
-    /// Tries the shared rules where the call's own found nothing, decides, and runs the shared hook.
-    #[cold]
-    pub(crate) fn after_failure<K>(
-        &self,
-        call: &mut Call<impl Ledger, impl Clock, K>,
-        own: Option<Matched>,
-        failure: &Failure<'_, E>,
-    ) -> Result<Grant, Reason> {
-        if failure.is_past_deadline {
-            return Err(call
-                .decision(&self.terms, self.text(failure))
-                .after_deadline(failure.ticket));
+        if let Some(hook) = self.policy().and_then(|policy| policy.on_retry.as_ref()) {
+            hook(retry);
         }
-        let policy = self.policy();
-        let matched = match (own, policy, failure.error) {
-            (None, Some(policy), Some(error)) => policy.rules.first_match(error, failure.timed_out),
-            (own, ..) => own.unwrap_or(Matched::Nothing),
-        };
-        let mut decision = call.decision(&self.terms, self.text(failure));
-        decision.tell_breaker(failure.ticket, &matched, failure.timed_out);
-        decision.review(failure.has_progressed, failure.timed_out);
-        let grant = decision.after_failure(matched)?;
-        if let Some(hook) = policy.and_then(|policy| policy.on_retry.as_ref()) {
-            hook(Retry { attempt: grant.attempt, delay: grant.wait, error: failure.error });
-        }
-        Ok(grant)
     }
 
-    #[cold]
-    pub(crate) fn after_hook<K>(
+    /// The error for a refusal, from whichever of the call and its `Caller` gave the breaker.
+    pub(super) fn breaker_error<E>(
         &self,
-        call: &mut Call<impl Ledger, impl Clock, K>,
-        grant: Grant,
-        failure: &Failure<'_, E>,
-    ) -> Result<Duration, Reason> {
-        call.decision(&self.terms, self.text(failure)).after_hook(grant)
+        open: BreakerOpen,
+        own: impl FnOnce(BreakerOpen) -> Option<E>,
+    ) -> Option<E>
+    where
+        S: Shared<E>,
+    {
+        match self.breaker {
+            Some(_) => own(open),
+            None => Some(self.policy()?.breaker_error.as_ref()?(open)),
+        }
+    }
+
+    pub(super) fn text<'e, E>(
+        &self,
+        error: Option<&'e E>,
+        own: Describer<E>,
+    ) -> Option<ErrorText<'e>>
+    where
+        S: Shared<E>,
+    {
+        error.map(own.or_else(|| self.policy()?.describe)?)
     }
 }

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use crate::backoff::Sequence;
 use crate::caller::rules::RuleId;
-use crate::caller::steps::{Entries, Ledger};
+use crate::caller::steps::{BoxedCounts, Counts};
 use crate::queue::store::Claimed;
 
 pub(super) struct StoredCounts<'a> {
     attempt: u64,
     counts: BTreeMap<String, u64>,
-    sequences: &'a mut Entries,
+    sequences: &'a mut BoxedCounts,
 }
 
 impl<'a> StoredCounts<'a> {
-    pub fn read(job: &Claimed, sequences: &'a mut Entries) -> Self {
+    pub fn read(job: &Claimed, sequences: &'a mut BoxedCounts) -> Self {
         let counts = job.counts.as_deref().and_then(|json| serde_json::from_str(json).ok());
         Self { attempt: job.attempt, counts: counts.unwrap_or_default(), sequences }
     }
@@ -24,7 +24,7 @@ impl<'a> StoredCounts<'a> {
     }
 }
 
-impl Ledger for StoredCounts<'_> {
+impl Counts for StoredCounts<'_> {
     fn attempt(&self) -> u64 {
         self.attempt
     }

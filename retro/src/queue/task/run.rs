@@ -14,14 +14,14 @@ use super::outcome::{Chain, Outcome};
 use super::payload::Fields;
 use crate::attempt::JobRun;
 use crate::caller::rules::Matched;
-use crate::caller::steps::{Entries, Terms};
+use crate::caller::steps::{BoxedCounts, Call, Options};
 use crate::chain::{Links, Text};
 use crate::events::CallEvent;
 use crate::queue::{DeadReason, events, faithful};
 use crate::redact::redact;
 use crate::time::timer;
 use crate::time::{Stopwatch, Timeline};
-use crate::{Attempt, Caller, TimedOut};
+use crate::{Attempt, TimedOut};
 
 /// Nobody waits on a job, so it can honour a much longer hint than a call.
 const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
@@ -120,7 +120,7 @@ impl Started<'_> {
         &self,
         verdict: Verdict,
         least_wait: Duration,
-        sequences: &mut Entries,
+        sequences: &mut BoxedCounts,
         text: &dyn Display,
         causes: Links<'_, Text>,
     ) -> Outcome {
@@ -135,24 +135,23 @@ impl Started<'_> {
                 self.delivery.warned.call_once(|| events::unlimited(&job.task, rule.label));
             }
         }
-        let mut terms = Terms::NONE.max_retries(max_retries).max_duration(max_duration);
-        terms.max_after = DEFAULT_MAX_AFTER;
         let outbox = OnceLock::new();
-        terms.outbox = Some(&outbox);
-        let mut call = Caller::__begin(StoredCounts::read(job, sequences), self.stopwatch, ());
-        let mut decision = call.decision(&terms, None);
+        let mut options =
+            Options::NONE.with_max_retries(max_retries).with_max_duration(max_duration);
+        (options.max_after, options.outbox) = (DEFAULT_MAX_AFTER, Some(&outbox));
+        let mut call = Call::new(StoredCounts::read(job, sequences), self.stopwatch, ());
         let decided = match verdict {
             Verdict::Reject => return Outcome::Rejected { error },
             Verdict::Requeue(hint) => {
                 let is_spinning = job.requeues >= FREE_REQUEUES && hint < SHORTEST_REQUEUE_HINT;
                 let wait = if is_spinning { REQUEUE_WAIT } else { hint };
-                match decision.after_free_failure(wait) {
-                    Ok(wait) => return Outcome::Requeue { wait: wait.max(least_wait), error },
-                    refused => refused,
+                match call.check_time(wait, options) {
+                    Ok(()) => return Outcome::Requeue { wait: wait.max(least_wait), error },
+                    Err(reason) => Err(call.give_up(None, reason, None, options)),
                 }
             }
             Verdict::Rule(matched) => {
-                decision.after_failure(matched).and_then(|grant| decision.after_hook(grant))
+                call.after_borrowed_error(Some(matched), (&(), None), options)
             }
         };
         let mut event = outbox.get().copied();
@@ -161,7 +160,7 @@ impl Started<'_> {
         }
         let event = event.map(|event| Box::new((event, redact(&text))));
         match decided.map(|wait| wait.max(least_wait)) {
-            Ok(wait) => Outcome::Retry { wait, counts: call.ledger.write(), error, event },
+            Ok(wait) => Outcome::Retry { wait, counts: call.counts.write(), error, event },
             Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, event },
         }
     }

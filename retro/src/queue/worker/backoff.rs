@@ -3,32 +3,31 @@
 use std::time::Duration;
 
 use crate::caller::rules::Matched;
-use crate::caller::steps::{Call, Counts, Terms};
+use crate::caller::steps::{Call, FixedCounts, Options};
 use crate::events::ErrorText;
-use crate::{Caller, exponential};
+use crate::exponential;
 
 pub struct Backoff {
-    call: Call<Counts<1>, (), ()>,
+    call: Call<FixedCounts<1>, (), ()>,
     module: &'static str,
     longest: Duration,
 }
 
 impl Backoff {
     pub fn new(module: &'static str, longest: Duration) -> Self {
-        Self { call: Caller::__begin(Counts::NEW, (), ()), module, longest }
+        Self { call: Call::new(FixedCounts::NEW, (), ()), module, longest }
     }
 
     pub fn after(&mut self, function: &str, error: &sqlx::Error) -> Duration {
         let strategy = exponential(2, Duration::from_millis(20)).cap(self.longest).equal_jitter();
-        let terms = Terms::NONE.origin(self.module, function);
-        let matched = Matched::own(0, "_", strategy);
-        self.call
-            .after_plain_failure::<sqlx::Error>(
-                (matched, Some(|error| ErrorText::of(error))),
-                error,
-                terms,
-            )
-            .unwrap_or(self.longest)
+        let options = Options::NONE.with_origin(self.module, function);
+        let matched = Some(Matched::own(0, "_", strategy));
+        let wait = self.call.after_borrowed_error(
+            matched,
+            (error, Some(|error| ErrorText::of(error))),
+            options,
+        );
+        wait.unwrap_or(self.longest)
     }
 
     pub fn reset(&mut self) {

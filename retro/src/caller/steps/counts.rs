@@ -6,38 +6,33 @@ use std::time::Duration;
 use crate::backoff::Sequence;
 use crate::caller::rules::{Key, RuleId};
 
-pub trait Ledger {
+pub trait Counts {
     /// The number of the attempt that runs now, or next.
     fn attempt(&self) -> u64;
-
-    #[inline(always)]
-    fn has_failed(&self) -> bool {
-        self.attempt() > 1
-    }
 
     /// The retries of all rules together.
     fn retries(&self) -> u64;
 
-    /// A rule's count, and its custom sequence if this ledger keeps them.
+    /// A rule's count, and its custom sequence if sequences are kept.
     fn entry(&mut self, rule: RuleId) -> (u64, Option<&mut Sequence>);
 
     /// Counts a failed attempt, and a retry if a rule has granted one.
     fn end_attempt(&mut self, retried_by: Option<RuleId>);
 
     /// Forgets every count and sequence, but not the number of attempts. The options that ask for
-    /// this come with a ledger that can.
+    /// this come with counts that can.
     fn start_afresh(&mut self, _now: Duration) {}
 
-    fn marks(&self) -> Marks {
-        Marks::default()
+    fn times(&self) -> Times {
+        Times::default()
     }
 
-    fn mark_next_attempt(&mut self, _at: Duration) {}
+    fn set_attempt_start(&mut self, _at: Duration) {}
 }
 
 /// Readings of a call's stopwatch.
 #[derive(Clone, Copy, Default)]
-pub struct Marks {
+pub struct Times {
     /// Where `max_duration` runs from.
     pub fresh_start: Duration,
     /// The end of the last wait, noted before it, so that an attempt need not read the clock.
@@ -46,9 +41,9 @@ pub struct Marks {
 
 /// For a function's own `N` rules with built-in generators. It has no destructor, which keeps
 /// success free. Such a call ends at its first failure that is no retry, so none is counted.
-pub struct Counts<const N: usize>([u64; N]);
+pub struct FixedCounts<const N: usize>([u64; N]);
 
-impl<const N: usize> Counts<N> {
+impl<const N: usize> FixedCounts<N> {
     pub const NEW: Self = Self([0; N]);
 
     fn count(&mut self, rule: RuleId) -> Option<&mut u64> {
@@ -57,7 +52,7 @@ impl<const N: usize> Counts<N> {
     }
 }
 
-impl<const N: usize> Ledger for Counts<N> {
+impl<const N: usize> Counts for FixedCounts<N> {
     #[inline]
     fn attempt(&self) -> u64 {
         self.retries() + 1
@@ -80,14 +75,14 @@ impl<const N: usize> Ledger for Counts<N> {
 }
 
 /// For any rules, with any generators. Until a failure it is one null word.
-pub struct Entries(ManuallyDrop<Option<Box<Book>>>);
+pub struct BoxedCounts(ManuallyDrop<Option<Box<History>>>);
 
 #[derive(Default)]
-struct Book {
+struct History {
     failures: u64,
     retries: u64,
     rules: Vec<Entry>,
-    marks: Marks,
+    times: Times,
 }
 
 struct Entry {
@@ -96,7 +91,7 @@ struct Entry {
     sequence: Sequence,
 }
 
-impl Entries {
+impl BoxedCounts {
     pub const NEW: Self = Self(ManuallyDrop::new(None));
 
     /// Starts the custom sequence of a function's own rule, unless an earlier retry has.
@@ -105,15 +100,15 @@ impl Entries {
         I: IntoIterator<Item = Duration>,
         I::IntoIter: Send + 'static,
     {
-        self.book().entry(Key::Own(position)).sequence.start(|| Box::new(factory().into_iter()));
+        self.history().entry(Key::Own(position)).sequence.start(|| Box::new(factory().into_iter()));
     }
 
-    fn book(&mut self) -> &mut Book {
+    fn history(&mut self) -> &mut History {
         self.0.get_or_insert_default()
     }
 }
 
-impl Book {
+impl History {
     fn entry(&mut self, key: Key) -> &mut Entry {
         let position = self.rules.iter().position(|entry| entry.key == key).unwrap_or_else(|| {
             self.rules.push(Entry { key, retries: 0, sequence: Sequence::default() });
@@ -123,55 +118,55 @@ impl Book {
     }
 }
 
-impl Ledger for Entries {
+impl Counts for BoxedCounts {
     #[inline]
     fn attempt(&self) -> u64 {
-        self.0.as_ref().map_or(0, |book| book.failures) + 1
+        self.0.as_ref().map_or(0, |history| history.failures) + 1
     }
 
     fn retries(&self) -> u64 {
-        self.0.as_ref().map_or(0, |book| book.retries)
+        self.0.as_ref().map_or(0, |history| history.retries)
     }
 
     fn entry(&mut self, rule: RuleId) -> (u64, Option<&mut Sequence>) {
-        let entry = self.book().entry(rule.key);
+        let entry = self.history().entry(rule.key);
         (entry.retries, Some(&mut entry.sequence))
     }
 
     fn end_attempt(&mut self, retried_by: Option<RuleId>) {
-        let book = self.book();
-        book.failures += 1;
+        let history = self.history();
+        history.failures += 1;
         if let Some(rule) = retried_by {
-            book.retries += 1;
-            book.entry(rule.key).retries += 1;
+            history.retries += 1;
+            history.entry(rule.key).retries += 1;
         }
     }
 
     fn start_afresh(&mut self, now: Duration) {
-        let book = self.book();
-        (book.retries, book.marks.fresh_start) = (0, now);
+        let history = self.history();
+        (history.retries, history.times.fresh_start) = (0, now);
         // One with no retry yet may hold the sequence that the rules have just started.
-        book.rules.retain(|entry| entry.retries == 0 && !entry.sequence.is_begun());
+        history.rules.retain(|entry| entry.retries == 0 && !entry.sequence.is_begun());
     }
 
     #[inline]
-    fn marks(&self) -> Marks {
-        self.0.as_ref().map(|book| book.marks).unwrap_or_default()
+    fn times(&self) -> Times {
+        self.0.as_ref().map(|history| history.times).unwrap_or_default()
     }
 
-    fn mark_next_attempt(&mut self, at: Duration) {
-        self.book().marks.attempt_start = at;
+    fn set_attempt_start(&mut self, at: Duration) {
+        self.history().times.attempt_start = at;
     }
 }
 
 /// A success pays for one test, and not for a call of the whole destructor.
-impl Drop for Entries {
+impl Drop for BoxedCounts {
     #[inline(always)]
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn close(book: &mut Option<Box<Book>>) {
-            *book = None;
+        fn close(history: &mut Option<Box<History>>) {
+            *history = None;
         }
 
         if self.0.is_some() {

@@ -6,22 +6,23 @@ use std::sync::Arc;
 use super::Breaker;
 use crate::cold::cold;
 
-/// A breaker's state in one word: which of its changes it is in, and two flags.
+/// A breaker's state in one word: its generation, which changes whenever it opens or closes, and two
+/// flags.
 #[derive(Clone, Copy)]
-pub struct Ticket(pub(super) u64);
+pub struct Snapshot(pub(super) u64);
 
-impl Ticket {
+impl Snapshot {
     /// That of a breaker which has never changed.
     pub const FIRST: Self = Self(0);
     const OPEN: u64 = 1;
     const HAS_FAILURES: u64 = 2;
 
-    pub(super) fn new(era: u64, is_closed: bool, has_failures: bool) -> Self {
+    pub(super) fn new(generation: u64, is_closed: bool, has_failures: bool) -> Self {
         let open = if is_closed { 0 } else { Self::OPEN };
-        Self((era << 2) | open | if has_failures { Self::HAS_FAILURES } else { 0 })
+        Self((generation << 2) | open | if has_failures { Self::HAS_FAILURES } else { 0 })
     }
 
-    pub(super) fn era(self) -> u64 {
+    pub(super) fn generation(self) -> u64 {
         self.0 >> 2
     }
 
@@ -37,33 +38,32 @@ impl Ticket {
     }
 }
 
-/// The leave to make one attempt.
-pub struct Pass {
-    pub ticket: Ticket,
+/// A breaker's permission to make one attempt.
+pub struct Permit {
+    pub snapshot: Snapshot,
     /// The breaker watches it weakly, so a probe that is dropped frees its place.
     probe: ManuallyDrop<Option<Arc<()>>>,
 }
 
-impl Pass {
+impl Permit {
     #[inline(always)]
-    pub(crate) fn new(ticket: Ticket, probe: Option<Arc<()>>) -> Self {
-        Self { ticket, probe: ManuallyDrop::new(probe) }
+    pub(crate) fn new(snapshot: Snapshot, probe: Option<Arc<()>>) -> Self {
+        Self { snapshot, probe: ManuallyDrop::new(probe) }
     }
 
-    /// For a call with no breaker.
     #[inline(always)]
-    pub(crate) fn unguarded() -> Self {
-        Self::new(Ticket::FIRST, None)
+    pub(crate) fn without_breaker() -> Self {
+        Self::new(Snapshot::FIRST, None)
     }
 
     #[inline(always)]
     pub fn succeed(&self, breaker: &Breaker) {
-        breaker.record_success(self.ticket);
+        breaker.record_success(self.snapshot);
     }
 }
 
 /// A success pays for one test, and not for the code that drops an `Arc`.
-impl Drop for Pass {
+impl Drop for Permit {
     #[inline(always)]
     fn drop(&mut self) {
         if self.probe.is_some() {

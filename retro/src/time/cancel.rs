@@ -12,23 +12,23 @@ pub(crate) type Token = crate::CancellationToken;
 pub(crate) enum Token {}
 
 #[derive(Clone, Copy)]
-pub(crate) struct Interrupt<'a>(pub Option<&'a Token>);
+pub(crate) struct Cancel<'a>(pub Option<&'a Token>);
 
-impl From<()> for Interrupt<'_> {
+impl From<()> for Cancel<'_> {
     #[inline(always)]
     fn from((): ()) -> Self {
         Self(None)
     }
 }
 
-impl<'a> From<&'a Token> for Interrupt<'a> {
+impl<'a> From<&'a Token> for Cancel<'a> {
     #[inline(always)]
     fn from(token: &'a Token) -> Self {
         Self(Some(token))
     }
 }
 
-impl Interrupt<'_> {
+impl Cancel<'_> {
     #[inline(always)]
     pub fn is_cancelled(self) -> bool {
         match self.0 {

@@ -1,0 +1,194 @@
+//! An attempt's result on its way through the steps.
+
+use std::marker::PhantomData;
+
+use super::{Call, Counts, Grant, Options, Shared};
+use crate::Retry;
+use crate::breaker::{Permit, Snapshot};
+use crate::caller::output::Serves;
+use crate::caller::rules::Matched;
+use crate::cold::cold;
+use crate::events::ErrorText;
+use crate::time::Clock;
+
+/// Gives an error's text. `E` has no bounds, so only code that has seen more of it can make one.
+pub type Describer<E> = Option<fn(&E) -> ErrorText<'_>>;
+
+/// An attempt's result, and what the call's own rules have made of it.
+#[must_use]
+pub struct Attempted<T, E, R = ErrorRulesOnly> {
+    pub(super) result: Result<T, E>,
+    /// Boxed, as a success would otherwise copy its room from step to step.
+    pub(super) matched: Option<Box<Matched>>,
+    pub(super) facts: Facts<E>,
+    own_rules: PhantomData<R>,
+}
+
+/// What is known of an attempt beside its result.
+pub(super) struct Facts<E> {
+    /// The state of the breaker that let it start.
+    pub snapshot: Snapshot,
+    pub end: End,
+    pub has_progressed: bool,
+    pub describe: Describer<E>,
+}
+
+/// What ended an attempt.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Returned,
+    Timeout,
+    Deadline,
+}
+
+impl<E> Facts<E> {
+    pub const NEW: Self = Self {
+        snapshot: Snapshot::FIRST,
+        end: End::Returned,
+        has_progressed: false,
+        describe: None,
+    };
+}
+
+impl<E> Clone for Facts<E> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<E> Copy for Facts<E> {}
+
+/// Says whether a call has `Ok` rules of its own. If neither it nor its `Caller` has, a retry can never
+/// hold a `T`, so an async hook keeps the future `Send` even where `T` is not.
+pub trait OwnRules {
+    type Output<T, Shared: Serves<T> + ?Sized>: Serves<T> + ?Sized;
+}
+
+pub enum ErrorRulesOnly {}
+pub enum WithOkRules {}
+
+impl OwnRules for ErrorRulesOnly {
+    type Output<T, Shared: Serves<T> + ?Sized> = Shared;
+}
+
+impl OwnRules for WithOkRules {
+    type Output<T, Shared: Serves<T> + ?Sized> = T;
+}
+
+impl<T, E> Attempted<T, E> {
+    #[inline(always)]
+    pub fn returned(result: Result<T, E>) -> Self {
+        Self { result, matched: None, facts: Facts::NEW, own_rules: PhantomData }
+    }
+
+    /// Notes the permit that it ran under.
+    #[inline(always)]
+    pub fn under(mut self, permit: &Permit) -> Self {
+        self.facts.snapshot = permit.snapshot;
+        self
+    }
+
+    /// Reads `progress` again, unless the result is certainly a success.
+    #[inline(always)]
+    #[expect(clippy::eq_op, reason = "NaN differs from itself, and is no progress")]
+    pub fn progress<P: PartialEq + 'static>(
+        mut self,
+        may_retry_ok: bool,
+        last: &mut P,
+        read: impl FnOnce() -> P,
+    ) -> Self {
+        if may_retry_ok || self.result.is_err() {
+            let now = read();
+            self.facts.has_progressed = now != *last && now == now;
+            *last = now;
+        }
+        self
+    }
+
+    /// Starts the call afresh ahead of its own rules, if this attempt has earned that.
+    #[inline(always)]
+    pub fn restart_sequences<K>(
+        self,
+        call: &mut Call<impl Counts, impl Clock, K>,
+        options: Options<'_, impl Copy>,
+    ) -> Self {
+        if call.counts.attempt() > 1 {
+            let facts = self.facts;
+            cold(move || call.start_afresh_if_earned(facts, options));
+        }
+        self
+    }
+
+    /// The call's own rules come before its options are borrowed, as a guard may borrow `self` mutably.
+    #[inline(always)]
+    pub fn error_rules<N>(
+        self,
+        counts: &mut N,
+        rules: impl FnOnce(&E, bool, &mut N) -> (Matched, Describer<E>),
+    ) -> Self {
+        let facts = self.facts;
+        match self.result {
+            Ok(value) => Self { facts, ..Self::returned(Ok(value)) },
+            Err(error) => {
+                let (matched, describe) = cold(|| {
+                    let (matched, describe) = rules(&error, facts.end != End::Returned, counts);
+                    (matched.boxed(), describe)
+                });
+                Self { matched, facts: Facts { describe, ..facts }, ..Self::returned(Err(error)) }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn ok_rules<N>(
+        self,
+        counts: &mut N,
+        rules: impl FnOnce(&Result<T, E>, &mut N) -> Matched,
+    ) -> Attempted<T, E, WithOkRules> {
+        let Self { result, matched, facts, .. } = self;
+        let matched = if result.is_ok() { rules(&result, counts).boxed() } else { matched };
+        Attempted { result, matched, facts, own_rules: PhantomData }
+    }
+}
+
+impl<T, E, R> Attempted<T, E, R> {
+    #[inline(always)]
+    pub(super) fn shared_ok_rules(
+        mut self,
+        options: Options<'_, impl Shared<E, Output: Serves<T>>>,
+    ) -> Self {
+        if self.matched.is_none() && self.result.is_ok() {
+            self.matched = options.shared_ok_rules(&self.result);
+        }
+        self
+    }
+
+    /// Whether a backoff rule matches it, so that a copy which is still running may do better.
+    #[cold]
+    pub fn is_failure(&self, options: Options<'_, impl Shared<E, Output: Serves<T>>>) -> bool {
+        let shared = || match &self.result {
+            Ok(_) => options.shared_ok_rules(&self.result),
+            Err(error) => options.shared_error_rules(Some(error), false).boxed(),
+        };
+        match &self.matched {
+            Some(own) => matches!(**own, Matched::Backoff(..)),
+            None => matches!(shared().as_deref(), Some(Matched::Backoff(..))),
+        }
+    }
+}
+
+/// A failure that has been granted a retry, while the hooks run.
+#[must_use]
+pub struct Retrying<T, E, O: Serves<T> + ?Sized> {
+    pub(super) failed: Result<O::Held, E>,
+    pub(super) grant: Grant,
+    pub(super) describe: Describer<E>,
+}
+
+impl<T, E, O: Serves<T> + ?Sized> Retrying<T, E, O> {
+    /// What an `on_retry` hook is told.
+    pub fn retry(&self) -> Retry<'_, E> {
+        let error = self.failed.as_ref().err();
+        Retry { attempt: self.grant.attempt, delay: self.grant.wait, error }
+    }
+}
