@@ -1,7 +1,6 @@
 //! A `Caller` as reqwest-middleware's middleware.
 
 use std::borrow::Borrow;
-use std::ops::ControlFlow::{Break, Continue};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -9,12 +8,12 @@ use ::http::{Extensions, StatusCode};
 use ::reqwest::{Request, Response};
 use reqwest_middleware::{Error, Middleware, Next};
 
-use super::resend::{Progress, after_first, begin, granted, resend, start_clock};
+use super::resend::{Resend, Sender};
 use crate::caller::rules::{ErrorRules, Matched, RuleInput};
+use crate::caller::steps::Options;
 use crate::chain::{Walk, downcast};
 use crate::events::ErrorText;
-use crate::time::timer;
-use crate::{BackoffStrategy, Breaker, Breakers, Budget, Caller, standard};
+use crate::{BackoffStrategy, Breaker, BreakerOpen, Breakers, Budget, Caller, standard};
 
 /// Errors and statuses are one rule, with one count.
 const RULE: &str = "transient";
@@ -103,35 +102,8 @@ impl Middleware for RetryMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<Response, Error> {
-        let stopwatch = start_clock();
-        if self.hedge.is_some() || self.breakers.is_some() {
-            return Box::pin(self.resend(begin(stopwatch), request, extensions, next)).await;
-        }
-        // The first attempt stands alone, so that a success does not pay for the larger future.
-        let spare = copy(&request);
-        let result = next.clone().run(request, extensions).await;
-        let (call, wait) = match after_first(&self.caller, stopwatch, result, spare.is_some()) {
-            Break(result) => return result,
-            Continue(retry) => retry,
-        };
-        timer::sleep(wait).await;
-        Box::pin(self.resend(call, granted(spare), extensions, next)).await
-    }
-}
-
-impl RetryMiddleware {
-    async fn resend(
-        &self,
-        call: Progress,
-        request: Request,
-        extensions: &mut Extensions,
-        next: Next<'_>,
-    ) -> Result<Response, Error> {
-        let guarded = self.breakers.as_ref().map(|breakers| {
-            let breaker = breakers.get(&request.url().origin().ascii_serialization());
-            self.caller.clone().breaker(breaker, Error::middleware)
-        });
-        let caller = guarded.as_ref().unwrap_or(&self.caller);
+        let origin = || request.url().origin().ascii_serialization();
+        let breaker = self.breakers.as_ref().map(|breakers| breakers.get(&origin()));
         // Two copies may run at once, so each has extensions of its own, and the last to end keeps them.
         let (shared, next) = (&Mutex::new(extensions), &next);
         let shared = move || shared.lock().unwrap_or_else(PoisonError::into_inner);
@@ -141,14 +113,47 @@ impl RetryMiddleware {
             **shared() = own;
             result
         };
-        resend(caller, self.hedge, call, request, copy, send).await
+        Resend::start(Exchange { middleware: self, breaker, send }, request, Exchange::send).await
     }
 }
 
-fn copy(request: &Request) -> Option<Request> {
-    let may_repeat =
-        request.method().is_idempotent() || request.headers().contains_key("idempotency-key");
-    may_repeat.then(|| request.try_clone())?
+/// One request on its way through the middleware.
+struct Exchange<'a, S> {
+    middleware: &'a RetryMiddleware,
+    breaker: Option<Arc<Breaker>>,
+    send: S,
+}
+
+impl<S: Fn(Request) -> F, F: Future<Output = Result<Response, Error>>> Sender<Request>
+    for Exchange<'_, S>
+{
+    type Response = Response;
+    type Error = Error;
+    type Rules = Response;
+    type Future = F;
+
+    fn options(&self) -> Options<'_, &Caller<Error, Response>> {
+        let options = Options::over(&self.middleware.caller);
+        self.breaker.as_deref().map_or(options, |breaker| options.with_breaker(breaker))
+    }
+
+    fn hedge(&self) -> Option<Duration> {
+        self.middleware.hedge
+    }
+
+    fn copy(&self, request: &Request) -> Option<Request> {
+        let may_repeat =
+            request.method().is_idempotent() || request.headers().contains_key("idempotency-key");
+        may_repeat.then(|| request.try_clone())?
+    }
+
+    fn send(&mut self, request: Request) -> F {
+        (self.send)(request)
+    }
+
+    fn when_open(open: BreakerOpen) -> Option<Error> {
+        Some(Error::middleware(open))
+    }
 }
 
 fn is_transient(error: &Error) -> bool {

@@ -247,11 +247,6 @@ impl<E, T: ?Sized> Caller<E, T> {
         self.edit(|policy| policy.rules.push(1, rule))
     }
 
-    #[cfg(feature = "tower")]
-    pub(crate) fn may_refuse_or_drop(&self) -> bool {
-        self.policy.settings.drops_attempts || self.policy.settings.breaker.is_some()
-    }
-
     pub(crate) fn with_output<U: ?Sized>(self) -> Caller<E, U> {
         Caller { policy: self.policy, ok_rules: OkRules::NONE }
     }

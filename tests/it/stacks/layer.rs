@@ -123,3 +123,33 @@ async fn an_error_from_poll_ready_meets_the_rules() {
     let mut service = ServiceBuilder::new().layer(layer).service(Unready(Arc::clone(&script)));
     assert_eq!((service.call(()).await, script.attempts()), (Err(Corrupt), 2));
 }
+
+/// Each `ready` reserves a place in the buffer, which only a request that is really sent gives back.
+#[tokio::test(start_paused = true)]
+async fn it_calls_the_service_inside_call_whatever_its_options() {
+    let limited = RetryLayer::new(Caller::<BoxError>::new().timeout(secs(1), || "slow".into()));
+    for layer in [limited, RetryLayer::new(Caller::new()).hedge(secs(1))] {
+        let echo = service_fn(async |number: u8| Ok::<_, BoxError>(number));
+        let mut service = ServiceBuilder::new().layer(layer).buffer(4).service(echo);
+        let mut responses = Vec::new();
+        for number in 0..10 {
+            let ready = tokio::time::timeout(secs(60), service.ready()).await.expect("it hangs");
+            responses.push(ready.unwrap().call(number));
+        }
+        for (number, response) in (0..).zip(responses) {
+            assert_eq!(response.await.unwrap(), number);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_its_breaker_refuses_gives_back_the_room_that_was_reserved() {
+    let open = retro::Breaker::new(1, 1, secs(60));
+    open.force_open();
+    let limited =
+        ServiceBuilder::new().concurrency_limit(1).service_fn(async |()| Ok::<_, DbError>(()));
+    let layer = RetryLayer::new(Caller::new().breaker(open, DbError::from));
+    let mut service = ServiceBuilder::new().layer(layer).service(limited.clone());
+    assert_eq!(service.ready().await.unwrap().call(()).await, Err(Down));
+    assert!(tokio::time::timeout(secs(60), limited.ready_oneshot()).await.is_ok());
+}

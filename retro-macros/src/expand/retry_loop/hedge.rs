@@ -24,11 +24,10 @@ impl RetryLoop<'_> {
                 let delay = #delay;
                 let cutoff = call.cutoff(#timed_options);
                 let first = #first;
-                let first = ::core::pin::pin!(#private::Some(first));
-                let second = ::core::pin::pin!(#private::None);
-                let mut race = #private::Race::new(first, second, delay, cutoff.limit);
+                let mut first = ::core::pin::pin!(#private::Some(first));
+                let mut race = #private::Race::new(delay, cutoff.limit);
                 loop {
-                    let attempted = match race.next_turn().await {
+                    let attempted = match race.next_turn(first.as_mut()).await {
                         #private::Turn::Ended(result) => #returned,
                         #private::Turn::Cut => #cut,
                         #private::Turn::HedgeIsDue => {
@@ -40,7 +39,7 @@ impl RetryLoop<'_> {
                     };
                     #progress
                     #rules
-                    if !race.is_running() || !attempted.is_failure(#options) {
+                    if let #private::Some(attempted) = race.judge(attempted, #options) {
                         break attempted;
                     }
                 }

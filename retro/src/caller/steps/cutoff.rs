@@ -72,7 +72,7 @@ impl<E> SharedCutoff<E> {
         call: &mut Call<N, impl Clock, K>,
         options: Options<'_, impl Shared<E>>,
     ) {
-        if options.settings.is_some_and(|shared| shared.drops_attempts) {
+        if options.may_drop_attempts() {
             cold(move || self.set(Some(call.cutoff(options))));
         }
     }

@@ -19,6 +19,8 @@ use std::time::Duration;
 pub use attempted::{Attempted, Describer, Retrying};
 use attempted::{End, Facts, OwnRules};
 pub use counts::{BoxedCounts, Counts, FixedCounts};
+#[cfg(any(feature = "tower", feature = "reqwest-middleware"))]
+pub use cutoff::Cutoff;
 pub use cutoff::SharedCutoff;
 pub use options::{Options, Shared};
 
@@ -219,7 +221,7 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         strategy: &BackoffStrategy,
         options: Options<'_, impl Copy>,
     ) -> Result<Grant, Reason> {
-        if self.counts.retries() >= options.max_retries() {
+        if !options.can_repeat || self.counts.retries() >= options.max_retries() {
             return Err(Reason::MaxRetries);
         }
         let (retries, sequence) = self.counts.entry(rule);

@@ -34,6 +34,8 @@ pub struct Options<'a, S = ()> {
     pub(crate) max_after: Duration,
     /// A function must return an error of its own type, which takes an attempt. A `Caller` need not.
     pub(crate) may_make_no_attempt: bool,
+    /// False for a request of which no copy is left to send.
+    pub(crate) can_repeat: bool,
     /// Takes the event, for a driver that reports it only once the decision is stored.
     pub(crate) outbox: Option<&'a OnceLock<CallEvent>>,
 }
@@ -106,6 +108,7 @@ impl<'a, S: Copy> Options<'a, S> {
             cancel: Cancel(None),
             max_after: DEFAULT_MAX_AFTER,
             may_make_no_attempt: false,
+            can_repeat: true,
             outbox: None,
         }
     }
@@ -164,6 +167,12 @@ impl<'a, S: Copy> Options<'a, S> {
         let has_own =
             self.cancel.0.is_some() || self.budget.is_some() || self.breaker.flatten().is_some();
         !has_own && self.settings.is_none_or(|shared| shared.is_quiet)
+    }
+
+    /// Whether the `Caller` has a `timeout` or a `deadline`.
+    #[inline(always)]
+    pub(crate) fn may_drop_attempts(&self) -> bool {
+        self.settings.is_some_and(|shared| shared.drops_attempts)
     }
 
     #[inline(always)]
