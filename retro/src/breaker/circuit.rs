@@ -121,7 +121,6 @@ impl Circuit {
     }
 
     /// How long until it may close, unless it is closed.
-    #[cfg(feature = "__queue")]
     pub fn stays_open_for(&self) -> Option<Duration> {
         match &self.state {
             State::Open(since, _) => Some(self.left(since)),

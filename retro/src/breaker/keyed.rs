@@ -1,15 +1,14 @@
 //! One breaker for each key, in bounded memory.
 
 use std::borrow::Borrow;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::Breaker;
-
-/// How many keys that were open are looked at again for each new key, which bounds its cost.
-const SECOND_LOOKS: usize = 64;
+use crate::time::{Stopwatch, Timeline};
 
 /// A [`Breaker`] for each key, such as a host, so that one that is down does not stop the others.
 ///
@@ -36,29 +35,40 @@ pub struct Breakers<K> {
     table: LazyLock<Mutex<Table<K>>>,
 }
 
+/// Each key is in `candidates` or `passed_over`, under the number of one of its uses. That number is
+/// brought up to date only when a key must be forgotten, so that a use costs one write.
 struct Table<K> {
     entries: HashMap<K, Entry>,
-    /// Each key stands in one of two lines, oldest first. A new one joins this.
-    seen_closed: VecDeque<K>,
-    seen_open: VecDeque<K>,
+    uses: u64,
+    candidates: BTreeMap<u64, K>,
+    /// Keys that were inside their open time, each with its end by `clock`.
+    passed_over: BTreeMap<u64, (K, Duration)>,
+    /// The same keys' numbers, in the order of those ends.
+    ends: BTreeSet<(Duration, u64)>,
+    clock: Stopwatch,
 }
 
 struct Entry {
     breaker: Arc<Breaker>,
-    /// It was asked for again since its last turn to be forgotten.
-    is_in_demand: bool,
+    last_use: u64,
 }
 
 impl<K> Breakers<K> {
     /// Each key gets a closed breaker with the settings and the name of `template`.
     ///
-    /// It keeps `most_keys`, or one if that is zero. When it is full it forgets closed breakers
-    /// first, and of those the ones that are not in demand.
+    /// It keeps `most_keys`, or one if that is zero. When it is full it forgets the key that has gone
+    /// unused for longest, passing over those still inside their open time unless all are.
     #[must_use]
     pub const fn new(template: Breaker, most_keys: usize) -> Self {
         let table = || {
-            let (seen_closed, seen_open) = (VecDeque::new(), VecDeque::new());
-            Mutex::new(Table { entries: HashMap::new(), seen_closed, seen_open })
+            Mutex::new(Table {
+                entries: HashMap::new(),
+                uses: 0,
+                candidates: BTreeMap::new(),
+                passed_over: BTreeMap::new(),
+                ends: BTreeSet::new(),
+                clock: Stopwatch::start(Timeline::of_this_thread()),
+            })
         };
         Self { template, most_keys, table: LazyLock::new(table) }
     }
@@ -86,16 +96,18 @@ impl<K: Hash + Eq + Clone> Breakers<K> {
         Q: Hash + Eq + ToOwned<Owned = K> + ?Sized,
     {
         let mut table = self.lock();
+        table.uses += 1;
+        let last_use = table.uses;
         if let Some(entry) = table.entries.get_mut(key) {
-            entry.is_in_demand = true;
+            entry.last_use = last_use;
             return Arc::clone(&entry.breaker);
         }
         let is_full = table.entries.len() >= self.most_keys;
         let forgotten = is_full.then(|| table.forget_one());
         let breaker = Arc::new(self.template.sibling());
-        let entry = Entry { breaker: Arc::clone(&breaker), is_in_demand: false };
+        let entry = Entry { breaker: Arc::clone(&breaker), last_use };
         table.entries.insert(key.to_owned(), entry);
-        table.seen_closed.push_back(key.to_owned());
+        table.candidates.insert(last_use, key.to_owned());
         drop((table, forgotten));
         breaker
     }
@@ -103,29 +115,37 @@ impl<K: Hash + Eq + Clone> Breakers<K> {
 
 impl<K: Hash + Eq> Table<K> {
     fn forget_one(&mut self) -> Option<Entry> {
-        let key = self.next_closed().or_else(|| self.next_seen_open())?;
-        self.entries.remove(&key)
-    }
-
-    fn next_closed(&mut self) -> Option<K> {
+        let now = self.clock.elapsed();
+        while let Some(&(_, used)) = self.ends.first().filter(|(end, _)| *end <= now) {
+            self.reconsider(used);
+        }
         loop {
-            let key = self.seen_closed.pop_front()?;
-            let entry = self.entries.get_mut(&key)?;
-            if !entry.breaker.is_closed() {
-                self.seen_open.push_back(key);
-            } else if std::mem::take(&mut entry.is_in_demand) {
-                self.seen_closed.push_back(key);
-            } else {
-                return Some(key);
+            while let Some((used, key)) = self.candidates.pop_first() {
+                let Entry { breaker, last_use } = self.entries.get(&key)?;
+                match breaker.stays_open_for().filter(|left| !left.is_zero()) {
+                    _ if used != *last_use => _ = self.candidates.insert(*last_use, key),
+                    None => return self.entries.remove(&key),
+                    Some(left) => {
+                        let end = now.saturating_add(left);
+                        self.ends.insert((end, used));
+                        self.passed_over.insert(used, (key, end));
+                    }
+                }
+            }
+            // All were open. One that has been used since it was passed over gets another look.
+            let used = *self.passed_over.first_key_value()?.0;
+            self.reconsider(used);
+            if self.entries.get(self.candidates.get(&used)?)?.last_use == used {
+                return self.entries.remove(&self.candidates.remove(&used)?);
             }
         }
     }
 
-    /// One that has closed since, or else the oldest.
-    fn next_seen_open(&mut self) -> Option<K> {
-        let is_closed = |key| self.entries.get(key).is_some_and(|entry| entry.breaker.is_closed());
-        let position = self.seen_open.iter().take(SECOND_LOOKS).position(is_closed);
-        self.seen_open.remove(position.unwrap_or(0))
+    fn reconsider(&mut self, used: u64) {
+        if let Some((key, end)) = self.passed_over.remove(&used) {
+            self.ends.remove(&(end, used));
+            self.candidates.insert(used, key);
+        }
     }
 }
 

@@ -26,8 +26,9 @@ use crate::events::{Event, EventKind, Origin};
 /// Stops calling a dependency that is down, and finds out when it is back.
 ///
 /// A failure is an attempt that meets a backoff rule, spent or not, or that `timeout` or `deadline`
-/// drops. Any other result is an answer, as is one that meets a rule with
-/// [`spare_breaker`](crate::BackoffStrategy::spare_breaker). While it is open no attempt is made,
+/// drops. With no rule at all, every error is one. Any other result is an answer, as is an attempt that
+/// starts the call afresh, or meets a rule with [`spare_breaker`](crate::BackoffStrategy::spare_breaker).
+/// While it is open no attempt is made,
 /// and the call's error is made from [`BreakerOpen`].
 ///
 /// With no failure in its window, an attempt takes no lock, writes nothing and reads no clock.
@@ -138,7 +139,6 @@ impl Breaker {
         !self.is_closed() && self.lock().is_open_after(wait)
     }
 
-    #[cfg(feature = "__queue")]
     pub(crate) fn stays_open_for(&self) -> Option<Duration> {
         self.lock().stays_open_for()
     }

@@ -1,6 +1,0 @@
-#[retro::retro(breaker = _breaker)]
-pub fn run(_breaker: &retro::Breaker) -> Result<(), std::io::Error> {
-    Ok(())
-}
-
-fn main() {}
