@@ -90,3 +90,19 @@ fn a_job_is_outside_the_scope_of_its_thread() {
     };
     assert!(retries(0).max_duration(Duration::ZERO).run_blocking(|| runtime.block_on(run_a_job)));
 }
+
+#[test]
+fn a_scope_that_is_handed_from_spawn_to_spawn_keeps_its_size_and_its_limits() {
+    let hand_on =
+        |scope: Scope, _| scope.run_blocking(Scope::current).unwrap().max_duration(secs(3_600));
+    let first = Scope::new().max_duration(secs(60)).max_retries(1);
+    let [early, late] = [2, 200].map(|spawns| (0..spawns).fold(first.clone(), hand_on));
+    let bytes = |scope: &Scope| allocation_counter::measure(|| drop(scope.clone())).bytes_total;
+    assert_eq!(bytes(&late), bytes(&early));
+    let next = |wait| retro::Caller::new().on_any(retro::constant(wait)).start().next(&());
+    let waits = late.run_blocking(|| [secs(90), secs(1), secs(1)].map(next));
+    assert_eq!(
+        waits,
+        [Err(retro::Reason::MaxDuration), Ok(secs(1)), Err(retro::Reason::MaxRetries)]
+    );
+}

@@ -42,24 +42,35 @@ pub(crate) fn outside<F: Future>(future: F) -> impl Future<Output = F::Output> {
     during_polls(None, future)
 }
 
+/// Only the earliest time limit and one of each counter are carried, so that a scope which is handed
+/// from spawn to spawn does not grow.
 pub(super) fn as_one() -> Option<Scope> {
-    read(|scopes| Scope {
-        own: Allowance::default(),
-        carried: allowances(scopes).cloned().collect(),
-        is_detached: scopes.iter().flatten().any(|scope| scope.is_detached),
+    read(|scopes| {
+        let time = allowances(scopes).filter_map(|it| it.time).min_by_key(left);
+        let retries =
+            counters(scopes).map(|left| Allowance { time: None, retries: Some(Arc::clone(left)) });
+        Scope {
+            own: Allowance::default(),
+            carried: retries.chain([Allowance { time, retries: None }]).collect(),
+            is_detached: scopes.iter().flatten().any(|scope| scope.is_detached),
+        }
     })
 }
 
 pub(crate) fn time_left() -> Option<Duration> {
-    let left = |&(since, limit): &(Stopwatch, Duration)| limit.saturating_sub(since.elapsed());
     read(|scopes| allowances(scopes).filter_map(|it| it.time.as_ref()).map(left).min())?
+}
+
+fn left((since, limit): &(Stopwatch, Duration)) -> Duration {
+    limit.saturating_sub(since.elapsed())
 }
 
 /// Takes a retry from every scope, or from none.
 pub(crate) fn take_retry() -> bool {
     let take_each = |scopes: &[Option<Scope>]| {
-        let is_empty =
-            |left: &AtomicU64| left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_err();
+        let is_empty = |left: &Arc<AtomicU64>| {
+            left.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_err()
+        };
         let Some(taken) = counters(scopes).position(is_empty) else { return true };
         counters(scopes).take(taken).for_each(add_one);
         false
@@ -71,7 +82,7 @@ pub(crate) fn give_retry_back() {
     read(|scopes| counters(scopes).for_each(add_one));
 }
 
-fn add_one(left: &AtomicU64) {
+fn add_one(left: &Arc<AtomicU64>) {
     let _ = left.fetch_update(Relaxed, Relaxed, |n| n.checked_add(1));
 }
 
@@ -91,10 +102,10 @@ fn allowances(scopes: &[Option<Scope>]) -> impl Iterator<Item = &Allowance> + Cl
 }
 
 /// Each one once, although a scope may be run inside its own clone.
-fn counters(scopes: &[Option<Scope>]) -> impl Iterator<Item = &AtomicU64> {
+fn counters(scopes: &[Option<Scope>]) -> impl Iterator<Item = &Arc<AtomicU64>> {
     let all = allowances(scopes).filter_map(|allowance| allowance.retries.as_ref());
     let earlier = all.clone();
     all.enumerate()
         .filter(move |(at, left)| !earlier.clone().take(*at).any(|other| Arc::ptr_eq(other, left)))
-        .map(|(_, left)| &**left)
+        .map(|(_, left)| left)
 }
