@@ -346,3 +346,13 @@ async fn the_attempt_variable_reaches_the_body_guards_and_actions() {
     assert_eq!(overrun(Some(secs(5))).await, Ok((Some(Duration::ZERO), true)));
     assert_eq!(overrun(None).await, Ok((None, false)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn zero_waits_reach_max_duration_under_paused_time() {
+    #[retro(on = _ => constant(0s), max_duration = 5s, max_retries = 100_000)]
+    async fn spin(script: &Script) -> Result<usize, DbError> {
+        script.attempt()
+    }
+    let script = Script::cycling([BadConn]);
+    assert_eq!((spin(&script).await, script.elapsed()), (Err(BadConn), secs(5)));
+}

@@ -45,5 +45,7 @@ pub(crate) fn sleep_unless_signalled(wait: Duration, signal: &Receiver<()>) {
 /// Each `RandomState` has new keys, and the process id separates forked children. Unlike rand's
 /// thread generator, this works in a thread's destructors and needs no cipher crate.
 pub(crate) fn seed() -> u64 {
-    RandomState::new().hash_one(std::process::id())
+    // WASI has no processes, and asking for an id panics.
+    let process = if cfg!(target_os = "wasi") { 0 } else { std::process::id() };
+    RandomState::new().hash_one(process)
 }

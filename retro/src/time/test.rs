@@ -9,10 +9,7 @@ use std::time::Duration;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-/// A policy of zero waits that only `max_duration` ends would spin for ever on a clock that
-/// stands still. After this many zero waits in a row, each one takes [`SPIN_COST`].
-const FREE_SPINS: u32 = 1_000;
-const SPIN_COST: Duration = Duration::from_millis(1);
+use super::{FREE_SPINS, SPIN_COST};
 
 thread_local! {
     /// This thread's live clocks. The newest is in force.

@@ -1,11 +1,13 @@
 //! Async waits, on tokio's timer inside a tokio runtime and on futures-timer's elsewhere.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::{FREE_SPINS, SPIN_COST};
 use crate::TimedOut;
 use crate::platform::{AsyncInstant, runtime_timer};
 
@@ -79,11 +81,35 @@ impl Sleep {
     fn new(wait: Duration, wrap: impl FnOnce(Timer) -> Timer) -> Self {
         #[cfg(feature = "test-util")]
         crate::test::record(wait);
-        Self(ManuallyDrop::new(match wait {
+        Self(ManuallyDrop::new(match unless_spinning(wait) {
             Duration::ZERO => State::Yield,
-            _ => State::Timer(wrap(boxed_timer(after(wait)))),
+            wait => State::Timer(wrap(boxed_timer(after(wait)))),
         }))
     }
+}
+
+/// A zero wait does not move tokio's paused clock. So a long run of them, during which that clock has
+/// stood still, is made of real waits.
+fn unless_spinning(wait: Duration) -> Duration {
+    thread_local! {
+        /// The zero waits in a row, and where the last of them would have left a paused clock.
+        static RUN: Cell<(u32, Option<AsyncInstant>)> = const { Cell::new((0, None)) };
+    }
+    if !wait.is_zero() {
+        RUN.set((0, None));
+        return wait;
+    }
+    let (now, (spins, expected)) = (AsyncInstant::now(), RUN.get());
+    let spins = if expected
+        .is_some_and(|at| at.checked_duration_since(now).is_some_and(|ahead| ahead <= SPIN_COST))
+    {
+        spins.saturating_add(1)
+    } else {
+        1
+    };
+    let wait = if spins > FREE_SPINS { SPIN_COST } else { wait };
+    RUN.set((spins, Some(now + wait)));
+    wait
 }
 
 impl Future for Sleep {
