@@ -13,8 +13,6 @@ pub enum Macro {
     Task,
 }
 
-const ASYNC_ONLY: [&str; 3] = ["timeout", "deadline", "hedge"];
-
 #[derive(Default)]
 pub struct Declaration {
     pub rules: Vec<Rule>,
@@ -34,9 +32,11 @@ pub struct Declaration {
     pub rate_limit: Option<RateLimit>,
     pub cancel: Option<TokenStream>,
     pub cancel_error: Option<TokenStream>,
-    pub budget: Option<TokenStream>,
-    pub breaker: Option<TokenStream>,
+    pub budget: Option<Lasting>,
+    pub breaker: Option<Lasting>,
     pub breaker_error: Option<TokenStream>,
+    /// The `mut` parameters that keep their changes from one attempt to the next.
+    pub carry: Vec<Ident>,
     pub attempt: Option<Ident>,
     /// The name that the method's `impl` block gives the attempt.
     pub shared_attempt: Option<Ident>,
@@ -89,14 +89,25 @@ impl Declaration {
         shared.rules
     }
 
-    /// For a blocking method, whose attempts cannot be dropped. A `deadline` keeps only its time.
-    pub fn stop_dropping_attempts(&mut self) {
-        self.written.retain(|option| !ASYNC_ONLY.iter().any(|name| option == name));
-        (self.timeout, self.timeout_error, self.hedge) = (None, None, None);
+    pub fn drops_attempts(&self) -> bool {
+        self.timeout.is_some() || self.deadline.is_some()
     }
 
-    pub fn drops_attempts(&self) -> bool {
-        self.timeout.is_some() || (self.deadline.is_some() && self.option("deadline").is_some())
+    /// Whether a second attempt can ever be made.
+    pub fn can_retry(&self) -> bool {
+        let is_zero =
+            |limit: &Option<Value<u64>>| limit.as_ref().is_some_and(|it| it.literal == Some(0));
+        let retries =
+            |rule: &Rule| matches!(&rule.action, Action::Backoff(it) if !is_zero(&it.max_retries));
+        !is_zero(&self.max_retries) && (self.caller.is_some() || self.rules.iter().any(retries))
+    }
+
+    pub fn may_start_afresh(&self) -> bool {
+        self.progress.is_some() || self.reset_after.is_some() || self.caller.is_some()
+    }
+
+    pub fn may_retry_ok(&self) -> bool {
+        self.has_ok_rules() || self.caller.is_some()
     }
 
     pub fn has_ok_rules(&self) -> bool {
@@ -109,6 +120,23 @@ impl Declaration {
             || self.deadline.is_some()
             || self.max_retries.as_ref().is_some_and(Value::is_limit)
     }
+}
+
+/// A `budget` or a `breaker`, which does nothing unless it outlasts the call.
+pub struct Lasting {
+    pub written: TokenStream,
+    /// Without a leading `&`.
+    pub value: TokenStream,
+    pub kind: LastingKind,
+}
+
+#[derive(PartialEq)]
+pub enum LastingKind {
+    /// `Budget::new(..)`, which becomes a `static`.
+    Constructor,
+    /// Any other call, which must give a pointer and not a new value.
+    Call,
+    Place,
 }
 
 pub enum RateLimit {

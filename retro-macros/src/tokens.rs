@@ -49,12 +49,19 @@ pub fn mentions(tokens: TokenStream, name: &str) -> bool {
     })
 }
 
+pub fn contains(tokens: TokenStream, punct: char) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Group(group) => contains(group.stream(), punct),
+        token => is_punct(Some(&token), punct),
+    })
+}
+
 /// Whether the variable stands in the tokens, and not only a field or a function of that name.
 pub fn reads(tokens: TokenStream, variable: &Ident) -> bool {
     let tokens: Vec<TokenTree> = tokens.into_iter().collect();
     tokens.iter().enumerate().any(|(at, token)| match token {
         TokenTree::Ident(ident) => {
-            let is_call = matches!(tokens.get(at + 1), Some(TokenTree::Group(_)));
+            let is_call = matches!(tokens.get(at + 1), Some(TokenTree::Group(it)) if it.delimiter() == Delimiter::Parenthesis);
             ident == variable && !is_call && !is_punct(tokens[..at].last(), '.')
         }
         TokenTree::Group(group) => reads(group.stream(), variable),

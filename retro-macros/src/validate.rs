@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 
 use crate::declaration::{
     Action, Backoff, Declaration, Generator, Jitter, Macro, Matcher, Subject, Value,
@@ -33,7 +33,7 @@ pub fn rules(policy: &Declaration, given_to: Macro, errors: &mut Errors) {
             check_can_retry(backoff, policy, errors);
         }
     }
-    check_can_hedge(policy, errors);
+    check_times(policy, errors);
     if given_to == Macro::Task {
         check_task_options(policy, errors);
     }
@@ -44,7 +44,10 @@ pub fn whole(policy: &Declaration, given_to: Macro, written: &TokenStream, error
     if policy.incomplete {
         return;
     }
-    let acts_alone = policy.caller.is_some() || policy.hedge.is_some() || policy.drops_attempts();
+    let acts_alone = policy.caller.is_some()
+        || policy.hedge.is_some()
+        || policy.breaker.is_some()
+        || policy.drops_attempts();
     if policy.rules.is_empty() && !acts_alone {
         errors.add(
             written,
@@ -60,28 +63,56 @@ pub fn whole(policy: &Declaration, given_to: Macro, written: &TokenStream, error
     }
 }
 
-pub fn blocking(policy: &Declaration, errors: &mut Errors) {
-    if let Some(timeout) = policy.option("timeout") {
-        errors.add(
-            timeout,
-            "`timeout` belongs on an async fn, because a blocking attempt cannot be dropped\n\
-             give the blocking call its own timeout, or use `max_duration` and \
-             `attempt.remaining()`",
-        );
+/// The options of a function's own that only a retry would use, where no rule has a backoff.
+pub fn idle_options(policy: &Declaration, own: &[Ident], errors: &mut Errors) {
+    let has_backoff = policy.rules.iter().any(|rule| matches!(rule.action, Action::Backoff(_)));
+    if has_backoff || policy.caller.is_some() || policy.incomplete || !errors.is_empty() {
+        return;
     }
-    if let Some(deadline) = policy.option("deadline") {
-        errors.add(
-            deadline,
-            "`deadline` belongs on an async fn, because a blocking attempt cannot be dropped\n\
-             use `max_duration`, and give `attempt.remaining()` to the blocking call",
-        );
+    // A hedge obeys `max_duration`, and an attempt can read it.
+    let is_time_read =
+        policy.hedge.is_some() || policy.attempt.is_some() || policy.shared_attempt.is_some();
+    for option in own {
+        let cure = match &*option.to_string() {
+            "max_retries" | "on_retry" => "",
+            "progress" | "reset_after" if policy.breaker.is_none() => "",
+            "max_duration" if !is_time_read => ", or write `deadline` to drop a running attempt",
+            _ => continue,
+        };
+        errors.add(option, format!("no rule retries, so `{option}` would do nothing\nadd one, such as `{RULE_EXAMPLE}`{cure}"));
     }
-    if let Some(hedge) = policy.option("hedge") {
-        errors.add(
-            hedge,
-            "`hedge` belongs on an async fn, because a blocking attempt leaves no room for a \
-             second copy",
-        );
+}
+
+/// `own` are the options that the function has not inherited from its `impl` block.
+pub fn blocking(policy: &Declaration, own: &[Ident], function: &Ident, errors: &mut Errors) {
+    const CANNOT_DROP: &str = "a blocking attempt cannot be dropped";
+    for (name, time, why, cure) in [
+        (
+            "timeout",
+            &policy.timeout,
+            CANNOT_DROP,
+            "give the blocking call its own timeout, or use `max_duration` and `attempt.remaining()`",
+        ),
+        (
+            "deadline",
+            &policy.deadline,
+            CANNOT_DROP,
+            "use `max_duration`, and give `attempt.remaining()` to the blocking call",
+        ),
+        (
+            "hedge",
+            &policy.hedge,
+            "a blocking attempt leaves no room for a second copy",
+            "remove it",
+        ),
+    ] {
+        match own.iter().find(|option| *option == name) {
+            _ if time.is_none() => {}
+            Some(option) => errors.add(option, format!("`{name}` belongs on an async fn, because {why}\n{cure}")),
+            None => errors.add(function, format!(
+                "this method gets `{name}` from its `impl` block, but {why}\nwrite `#[retro({name} = None)]` on the method"
+            )),
+        }
     }
     no_hook_awaits(policy, errors);
 }
@@ -129,6 +160,10 @@ pub fn hides(earlier: &Matcher, later: &Matcher, given_to: Macro) -> bool {
 }
 
 fn check_can_retry(backoff: &Backoff, policy: &Declaration, errors: &mut Errors) {
+    let has_hint = backoff.after.is_some() || matches!(backoff.generator, Generator::Block(_));
+    if let Some(longest) = backoff.max_after.as_ref().filter(|_| !has_hint) {
+        errors.add(&longest.tokens, "`max_after` limits the hint of `.after(..)`, and this rule has none\nwrite `.cap(..)` to limit each wait, or `max_duration` for the whole call");
+    }
     let Some(shortest) = shortest_wait(backoff) else { return };
     for (name, limit) in [("max_duration", &policy.max_duration), ("deadline", &policy.deadline)] {
         if let Some(limit) = literal(limit).filter(|&limit| shortest >= limit) {
@@ -144,22 +179,27 @@ fn check_can_retry(backoff: &Backoff, policy: &Declaration, errors: &mut Errors)
     }
 }
 
-fn check_can_hedge(policy: &Declaration, errors: &mut Errors) {
-    let Some(Value { literal: Some(delay), tokens }) = &policy.hedge else { return };
-    let limits = [
-        ("timeout", &policy.timeout),
-        ("deadline", &policy.deadline),
-        ("max_duration", &policy.max_duration),
-    ];
-    for (name, limit) in limits {
-        if let Some(limit) = literal(limit).filter(|limit| delay >= limit) {
-            errors.add(
-                tokens,
-                format!(
-                    "this hedge can never start: its delay, {delay:?}, reaches `{name}`, {limit:?}\n\
-                     shorten the delay or raise `{name}`"
-                ),
-            );
+/// Refuses a time that another always comes before.
+fn check_times(policy: &Declaration, errors: &mut Errors) {
+    let (timeout, deadline) = (("timeout", &policy.timeout), ("deadline", &policy.deadline));
+    let max_duration = ("max_duration", &policy.max_duration);
+    for (time, problem, what, limits) in [
+        (
+            &policy.hedge,
+            "this hedge can never start",
+            "delay",
+            &[timeout, deadline, max_duration][..],
+        ),
+        (&policy.timeout, "this timeout can never end an attempt", "time", &[deadline]),
+        (&policy.reset_after, "no attempt can run this long", "time", &[timeout, deadline]),
+    ] {
+        let Some(Value { literal: Some(time), tokens }) = time else { continue };
+        for (name, limit) in limits {
+            if let Some(limit) = literal(limit).filter(|limit| time >= limit) {
+                errors.add(tokens, format!(
+                    "{problem}: its {what}, {time:?}, reaches `{name}`, {limit:?}\nshorten the {what} or raise `{name}`"
+                ));
+            }
         }
     }
 }

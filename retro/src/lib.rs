@@ -75,7 +75,7 @@ pub use budget::Budget;
 #[cfg(feature = "tokio")]
 pub use caller::Cancellable;
 pub use caller::{Caller, Retries, Retry};
-pub use chain::Joined;
+pub use chain::{Joined, find};
 #[cfg(feature = "http")]
 pub use classify::http;
 pub use classify::io;
@@ -90,8 +90,11 @@ pub use redact::{redact_urls, set_redactor};
 /// Lets rules see the error inside each `#[error(transparent)]` variant or struct.
 ///
 /// thiserror's `source()` skips that error, so without this a rule for it never matches. It works at
-/// any depth, and behind anyhow, eyre, `Box`, `Arc` and `io::Error`. The type cannot be generic.
-/// Where retro is renamed, add `#[transparent(crate = path)]`.
+/// any depth, and behind anyhow, eyre, `Box`, `Arc` and `io::Error`.
+///
+/// It goes on any error type, and a rule for a type that the returned error is `From` needs it. Put
+/// `#[transparent]` on a field that a hand-written `source()` skips. A generic type can have no such
+/// field or variant. Where retro is renamed, add `#[transparent(crate = path)]`.
 ///
 /// # Examples
 ///
@@ -148,8 +151,8 @@ pub use retro_macros::caller;
 ///
 /// A rule is `on = MATCHER => ACTION`, and the first that matches wins. An action is `stop`, or a
 /// generator such as [`exponential`] followed by the modifiers of [`BackoffStrategy`]. The other
-/// options are `max_retries`, `max_duration`, `progress`, `reset_after`, `timeout`, `deadline`,
-/// `hedge`, `cancel`, `budget`, `breaker`, `attempt`, `on_retry`, `on_give_up`, `caller` and `crate`.
+/// options are `max_retries`, `max_duration`, `progress`, `reset_after`, `carry`, `timeout`,
+/// `deadline`, `hedge`, `cancel`, `budget`, `breaker`, `attempt`, `on_retry`, `on_give_up`, `caller` and `crate`.
 /// The manual's `docs/rules.md` and `docs/matching.md` are the reference.
 ///
 /// On an `impl` block it shares its policy with each method that is marked `#[retro]`. A method's own

@@ -146,15 +146,15 @@ fn on_give_up_falls_back_with_no_conversion() {
     #[retro(
         on = _ => constant(1s),
         breaker = breaker,
-        cancel = retro::CancellationToken::new() => Bare,
+        cancel = token => Bare,
         on_give_up = |failure| Ok((failure.reason(), failure.last().is_some())),
     )]
-    fn cached(breaker: &Breaker) -> Result<(Reason, bool), Bare> {
+    fn cached(breaker: &Breaker, token: retro::CancellationToken) -> Result<(Reason, bool), Bare> {
         Err(Bare)
     }
     let breaker = Breaker::new(1, 1, secs(30));
-    assert_eq!(cached(&breaker).ok(), Some((Reason::BreakerOpen, true)));
-    assert_eq!(cached(&breaker).ok(), Some((Reason::BreakerOpen, false)));
+    assert_eq!(cached(&breaker, Default::default()).ok(), Some((Reason::BreakerOpen, true)));
+    assert_eq!(cached(&breaker, Default::default()).ok(), Some((Reason::BreakerOpen, false)));
 }
 
 #[cfg(feature = "test-util")]
@@ -208,4 +208,46 @@ fn it_keeps_its_size_when_all_are_open() {
         (0..500).for_each(|key| breakers.get(&key.to_string()).force_open());
         assert_eq!((breakers.len(), breakers.get("499").state()), (kept, Open));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_rule_every_error_counts() {
+    #[retro(breaker = breaker, timeout = 2s)]
+    async fn connect(breaker: &Breaker, script: &Script) -> Result<usize, DbError> {
+        script.attempt()
+    }
+    let new = || Arc::new(Breaker::new(5, 10, secs(30)));
+    let (breakers, script) = ([new(), new(), new()], Script::cycling([Corrupt]));
+    let ruleless = Caller::new().breaker(Arc::clone(&breakers[1]), DbError::from);
+    let with_ok_rule =
+        ruleless.clone().breaker(Arc::clone(&breakers[2]), DbError::from).on_ok(|_: &usize| None);
+    for _ in 0..100 {
+        connect(&breakers[0], &script).await.unwrap_err();
+        ruleless.call(|| script.attempt()).unwrap_err();
+        with_ok_rule.call(|| script.attempt()).unwrap_err();
+    }
+    assert_eq!((breakers.map(|it| it.state()), script.attempts()), ([Open, Open, Closed], 110));
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_opened_long_ago_make_room_for_those_in_use() {
+    #[retro(breaker = hosts.get(&host))]
+    async fn send(hosts: &Breakers<u32>, host: u32, script: &Script) -> Result<usize, DbError> {
+        script.attempt()
+    }
+    let hosts = Breakers::new(Breaker::new(5, 5, secs(30)), 1_000);
+    let [gone, down, healthy] = [vec![BadConn], vec![BadConn], vec![]].map(Script::cycling);
+    for host in (0..1_000).flat_map(|host| [host; 5]) {
+        send(&hosts, host, &gone).await.unwrap_err();
+    }
+    // While all are open, the one that has gone unused for longest is forgotten.
+    hosts.get(&0);
+    hosts.get(&1_000);
+    assert_eq!([0, 1].map(|host| hosts.get(&host).state()), [Open, Closed]);
+    tokio::time::sleep(secs(3_600)).await;
+    for _ in 0..1_000 {
+        send(&hosts, 2_000, &down).await.unwrap_err();
+        send(&hosts, 2_001, &healthy).await.unwrap();
+    }
+    assert_eq!(down.attempts(), 5);
 }

@@ -1,5 +1,6 @@
 //! The `hedge` option. `drivers` has it beside every other.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -48,12 +49,14 @@ impl Read for Replicas {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_first_answer_wins_and_the_other_copy_is_dropped() {
-    let cases: [(Reply, Reply, Reply, u32); 6] = [
+async fn the_first_success_wins_and_the_other_copy_is_dropped() {
+    let cases: [(Reply, Reply, Reply, u32); 8] = [
         ((9, Ok("first")), (1, Ok("second")), (9, Ok("first")), 1),
         ((99, Ok("first")), (1, Ok("second")), (11, Ok("second")), 2),
         ((15, Ok("first")), (99, Ok("second")), (15, Ok("first")), 2),
-        ((99, Ok("first")), (1, Err(Corrupt)), (11, Err(Corrupt)), 2),
+        ((99, Ok("first")), (1, Err(Corrupt)), (99, Ok("first")), 2),
+        ((15, Err(Corrupt)), (20, Ok("second")), (15, Err(Corrupt)), 2),
+        ((15, Err(BadConn)), (20, Ok("second")), (30, Ok("second")), 2),
         ((99, Ok("first")), (1, Err(BadConn)), (99, Ok("first")), 2),
         ((15, Err(BadConn)), (20, Err(ErrNoRows)), (30, Err(ErrNoRows)), 2),
     ];
@@ -88,12 +91,42 @@ async fn a_failed_copy_is_dropped_while_its_sibling_runs() {
     assert_eq!(read(&Arc::default()).await.unwrap().1, 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn if_both_fail_the_firsts_rule_decides_with_the_longer_hint() {
+    #[retro(
+        on = Busy { wait } => constant(1ms).after(*wait),
+        on = BadConn => constant(2ms),
+        max_retries = 1,
+        hedge = 10ms,
+        attempt = attempt,
+        on_retry = |retry| seen.set(Some((retry.error().cloned(), retry.delay()))),
+    )]
+    async fn read(
+        replicas: &Replicas,
+        seen: &Cell<Option<(Option<DbError>, Duration)>>,
+    ) -> Result<&'static str, DbError> {
+        replicas.ask(attempt.is_hedge()).await
+    }
+    let busy = Busy { wait: secs(3) };
+    for (first, second, retried) in [
+        ((50, BadConn), (1, busy.clone()), Some((Some(BadConn), secs(3)))),
+        ((20, busy.clone()), (50, Corrupt), Some((Some(Corrupt), secs(3)))),
+        ((20, BadConn), (50, Corrupt), Some((Some(Corrupt), millis(2)))),
+        ((50, Corrupt), (1, busy), None),
+    ] {
+        let (replicas, seen) =
+            (Replicas::new((first.0, Err(first.1)), (second.0, Err(second.1))), Cell::new(None));
+        read(&replicas, &seen).await.unwrap_err();
+        assert_eq!(seen.take(), retried);
+    }
+}
+
 #[test]
-fn a_blocking_method_ignores_its_blocks_hedge() {
+fn a_blocking_method_lifts_its_blocks_hedge() {
     struct Counter(u32);
     #[retro(on = _ => constant(0s).max_retries(1), hedge = 1ms, deadline = 1h)]
     impl Counter {
-        #[retro]
+        #[retro(hedge = None, deadline = None)]
         fn count(&mut self) -> Result<(), u32> {
             self.0 += 1;
             Err(self.0)

@@ -51,7 +51,7 @@ impl Repo {
         pending().await
     }
 
-    #[retro]
+    #[retro(timeout = None)]
     fn blocking(&mut self) -> Result<usize, DbError> {
         self.script.attempt()
     }

@@ -11,6 +11,7 @@ mod breaker_model;
 mod budget;
 mod caller;
 mod cancel;
+mod carrying;
 mod chains;
 mod clients;
 mod compile_errors;

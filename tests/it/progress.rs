@@ -71,3 +71,19 @@ async fn a_healthy_time_as_long_as_can_be_never_resets() {
     let mut retries = caller.reset_after(Duration::MAX).max_duration(Duration::MAX).start();
     assert_eq!([(); 2].map(|()| retries.next(&())), [Ok(secs(1)), Err(Reason::MaxRetries)]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_breaks_daily_drains_no_budget_and_opens_no_breaker() {
+    #[retro(on = _ => constant(1s), reset_after = 1m, budget = budget, breaker = breaker)]
+    async fn listen(
+        script: &Script,
+        budget: &retro::Budget,
+        breaker: &retro::Breaker,
+    ) -> Result<usize, DbError> {
+        tokio::time::sleep(secs(86_400)).await;
+        script.attempt()
+    }
+    let (budget, breaker) = (retro::Budget::new(10, 0.0), retro::Breaker::new(2, 2, secs(30)));
+    assert_eq!(listen(&Script::failing(vec![BadConn; 100]), &budget, &breaker).await, Ok(101));
+    assert_eq!(budget.balance(), 10.0);
+}

@@ -43,7 +43,7 @@ macro_rules! shapes {
                     self.0.attempt()
                 }
 
-                #[retro(on = BadConn => constant(1ms))]
+                #[retro(on = BadConn => constant(1ms), carry = self)]
                 $($async)? fn owned_mut(mut self) -> Result<u32, DbError> {
                     self.exclusive_once()
                 }
@@ -53,7 +53,7 @@ macro_rules! shapes {
                     self.0.attempt()
                 }
 
-                #[retro(on = BadConn => constant(1ms))]
+                #[retro(on = BadConn => constant(1ms), carry = self)]
                 $($async)? fn pinned(mut self: Pin<&mut Self>) -> Result<u32, DbError> {
                     self.exclusive_once()
                 }
@@ -109,7 +109,7 @@ macro_rules! shapes {
                     -> Result<(impl Iterator<Item = impl Display>, u8), impl std::error::Error + 'static> {
                     script.attempt().map(|count| (0..count, 1))
                 }
-                #[retro(on = _ => constant(1ms))]
+                #[retro(on = _ => constant(1ms), carry = attempt)]
                 $($async)? fn any_error<E>(mut attempt: impl FnMut() -> Result<usize, E>)
                     -> Result<usize, E> {
                     attempt()
@@ -164,7 +164,7 @@ macro_rules! shapes {
                         self.0.lock().unwrap().push("drop");
                     }
                 }
-                #[retro(on = _ => constant(1ms))]
+                #[retro(on = _ => constant(1ms), carry = count)]
                 $($async)? fn r#loop(
                     (named, mut count): (Noisy, u32),
                     _: Noisy,

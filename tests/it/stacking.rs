@@ -225,3 +225,37 @@ async fn each_future_that_a_function_returns_is_retried() {
     }
     assert_eq!((branching(&once(), 0).await, branching(&once(), 1).await), (Ok(2), Ok(12)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_name_and_no_loop_keeps_a_returned_block_from_being_retried() {
+    struct Conn;
+    impl Conn {
+        #[expect(clippy::new_ret_no_self, reason = "the name is what is tested")]
+        fn new(script: &Script) -> Result<usize, DbError> {
+            script.attempt()
+        }
+    }
+    #[retro(on = _ => constant(1s).max_retries(3), on = Ok(1) => constant(1s).max_retries(3))]
+    #[expect(clippy::never_loop, reason = "the loops are what is tested")]
+    fn connect(
+        script: &Script,
+        way: u8,
+    ) -> std::pin::Pin<Box<dyn Future<Output = Result<usize, DbError>> + '_>> {
+        let mut way = way;
+        'found: loop {
+            let tries = loop {
+                break way;
+            };
+            match tries {
+                0 => break Box::pin(async move { Conn::new(script) }),
+                1 => loop {
+                    break 'found Box::pin(async move { Ok(script.attempt().unwrap_or(1)) });
+                },
+                _ => way -= 2,
+            }
+        }
+    }
+    for way in 0..4 {
+        assert_eq!(connect(&Script::failing(vec![BadConn; 3]), way).await, Ok(4));
+    }
+}

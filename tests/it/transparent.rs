@@ -129,3 +129,57 @@ fn what_still_hides_an_error() {
     assert!(!retries!(Boxed, anyhow!(BadConn).into(), BadConn));
     assert!(!retries!(anyhow::Error, anyhow::Error::from_boxed(BadConn.into()), BadConn));
 }
+
+#[test]
+fn a_marked_field_is_seen_although_a_written_source_skips_it() {
+    #[derive(Debug, Transparent)]
+    struct Wrapped {
+        url: &'static str,
+        #[transparent]
+        inner: DbError,
+    }
+    impl std::fmt::Display for Wrapped {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "{}: {}", self.url, self.inner)
+        }
+    }
+    impl Error for Wrapped {
+        fn source(&self) -> Option<&(dyn Error + 'static)> {
+            self.inner.source()
+        }
+    }
+    assert!(retries!(Wrapped, Wrapped { url: "a", inner: BadConn }, BadConn));
+    assert!(retries!(anyhow::Error, Wrapped { url: "a", inner: BadConn }.into(), BadConn));
+    assert_eq!(retro::find(&Wrapped { url: "a", inner: Corrupt }), Some(&Corrupt));
+}
+
+#[test]
+fn each_cure_for_an_error_that_may_hide_another_works() {
+    #[derive(Debug, thiserror::Error, Transparent)]
+    enum Generic<'a, T: std::fmt::Debug = ()>
+    where
+        T: Send,
+    {
+        #[error("io")]
+        Io(#[from] io::Error),
+        #[error("{0} {1:?}")]
+        Other(&'a str, T),
+    }
+    #[derive(Debug, thiserror::Error)]
+    #[error("foreign")]
+    struct Foreign(#[from] DbError);
+
+    assert!(retries!(
+        Generic<'_>,
+        io::Error::from(ErrorKind::TimedOut).into(),
+        ErrorKind::TimedOut
+    ));
+    assert!(!retries!(Generic<'static, u8>, Generic::Other("", 0), ErrorKind::TimedOut));
+    assert!(retries!(Foreign, Foreign(BadConn), Foreign(BadConn)));
+    assert!(retries!(Foreign, Foreign(BadConn), e if retro::find::<DbError>(e).is_some()));
+    assert!(retries!(
+        sqlx::Error,
+        io::Error::from(ErrorKind::TimedOut).into(),
+        ErrorKind::TimedOut
+    ));
+}

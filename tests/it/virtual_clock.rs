@@ -1,5 +1,6 @@
 //! `retro::test`, as a user's own tests would use it.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use retro::test::VirtualClock;
@@ -7,7 +8,9 @@ use retro::{CancellationToken, retro};
 use retro_tests::script::DbError::{self, *};
 use retro_tests::script::{Script, millis, secs};
 
-#[retro(on = _ => constant(wait), max_duration = limit, cancel = CancellationToken::new())]
+static NEVER: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
+
+#[retro(on = _ => constant(wait), max_duration = limit, cancel = NEVER)]
 fn fail(wait: Duration, limit: Duration) -> Result<(), DbError> {
     Err(BadConn)
 }

@@ -93,7 +93,7 @@ impl Client {
         on = retro::TimedOut => constant(1s).jitter(1ms),
         max_duration = self.waited,
         progress = self.waited,
-        reset_after = 1m,
+        reset_after = 1s,
         timeout = 2s,
         cancel = &self.token,
         budget = &BUDGET,
@@ -122,7 +122,7 @@ pub struct Repo(Duration);
 #[retro(on = ErrorKind::TimedOut => constant(self.0), timeout = 1s, attempt = attempt)]
 impl Repo {
     /// It has no use for the attempt, or the timeout.
-    #[retro]
+    #[retro(timeout = None)]
     pub fn read(&self, path: &str) -> io::Result<String> {
         std::fs::read_to_string(path)
     }

@@ -1,14 +1,15 @@
 //! `#[retro]`
 
-use proc_macro2::{TokenStream, TokenTree};
-use quote::quote;
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{quote, quote_spanned};
 
 use super::retry_loop::RetryLoop;
-use super::{Expansion, Paths, docs};
-use crate::declaration::{Declaration, Macro, Matcher};
+use super::{Expansion, Paths, docs, lasting};
+use crate::declaration::{Declaration, LastingKind, Macro, Matcher};
 use crate::errors::{Errors, warning};
-use crate::function::{Function, Output, Site, returned};
-use crate::tokens::{follow_moved_self, is_word};
+use crate::function::returned::{self, Ready, Returned};
+use crate::function::{Function, Output, Site, check_carried};
+use crate::tokens::{first_span, follow_moved_self, generated_at, is_word, reads};
 use crate::{impl_block, parse, validate};
 
 pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
@@ -21,32 +22,64 @@ pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
     if site.as_ref().is_some_and(|site| site.in_async_trait) {
         attribute = follow_moved_self(attribute);
     }
-    let policy = declare(attribute, site.as_ref().is_none_or(|site| site.is_async), &mut errors);
+    let (policy, own) = declare(attribute, &mut errors);
     let (Some(function), Some(site)) = (function, site) else {
         return Expansion { code: item, errors };
     };
-    check_fit(&policy, &function, &site, &mut errors);
+    check_fit(&policy, &own, &function, &site, &mut errors);
     let output = errors.keep(Output::of(&function.signature, site.in_returned_future));
 
     let paths = Paths::of(&policy);
     let code = match output.filter(|_| errors.is_empty() && !policy.incomplete) {
         Some(output) => {
             let name = &function.signature.ident;
-            let retried = |site: &Site| {
-                site.surround(
-                    RetryLoop { policy: &policy, paths: &paths, site, output: &output, name }
-                        .expand(),
-                )
-            };
+            let retry_loop =
+                RetryLoop { policy: &policy, paths: &paths, site: &site, output: &output, name };
             let futures = (site.in_returned_future && !site.in_async_trait)
-                .then(|| returned::rewrite(&function, |block| retried(&Site::in_future(block))));
-            let statements = futures.flatten().unwrap_or_else(|| retried(&site));
-            let warning = track_caller_warning(&function, &site);
-            function.rebuild(&docs::section(&policy), &quote!(#warning #statements))
+                .then(|| retry_futures(&function, retry_loop, &mut errors));
+            let statements =
+                futures.flatten().unwrap_or_else(|| site.surround(retry_loop.expand()));
+            let (statics, warning) =
+                (lasting::statics(&policy, &paths), track_caller_warning(&function, &site));
+            function.rebuild(&docs::section(&policy), &quote!(#statics #warning #statements))
         }
         None => stand_in(&function, &policy, &paths),
     };
     Expansion { code, errors }
+}
+
+/// The body of a function that returns futures, with a loop in each `async` block that has work to do.
+fn retry_futures(
+    function: &Function,
+    retry_loop: RetryLoop<'_>,
+    errors: &mut Errors,
+) -> Option<TokenStream> {
+    let RetryLoop { policy, paths, .. } = retry_loop;
+    let (mut is_any_retried, mut handed_on) = (false, None);
+    let statements = returned::rewrite(function, |returned| match returned {
+        Returned::Other(future) => {
+            let span = generated_at(first_span(&future));
+            let private = paths.private_at(span);
+            quote_spanned!(span=> #private::already_done(#future))
+        }
+        Returned::Block(block, ready) => {
+            let mut attempts = policy.attempt.iter().chain(&policy.shared_attempt);
+            let needs_loop = (ready == Some(Ready::Ok) && policy.may_retry_ok())
+                || attempts.any(|name| reads(block.stream(), name));
+            if ready.is_some() && !needs_loop {
+                handed_on =
+                    handed_on.take().or((ready == Some(Ready::Variable)).then(|| block.clone()));
+                return block.stream();
+            }
+            is_any_retried = true;
+            let site = &Site::in_future(block);
+            site.surround(RetryLoop { site, ..retry_loop }.expand())
+        }
+    });
+    if let Some(block) = handed_on.filter(|_| !is_any_retried) {
+        errors.add(block, "this only hands on a result, so nothing would be retried\nmove the work that can fail into the block");
+    }
+    statements
 }
 
 fn on_block(attribute: TokenStream, item: TokenStream, keyword: &TokenTree) -> Expansion {
@@ -66,21 +99,29 @@ fn on_block(attribute: TokenStream, item: TokenStream, keyword: &TokenTree) -> E
 fn read_shared(tokens: TokenStream, errors: &mut Errors) -> Declaration {
     let shared = parse::policy(tokens, Macro::Attribute, errors);
     validate::rules(&shared, Macro::Attribute, errors);
+    if let Some(carry) = shared.option("carry") {
+        errors.add(carry, "`carry` names one function's parameters; put it on that method");
+    }
+    for made in [&shared.budget, &shared.breaker]
+        .into_iter()
+        .flatten()
+        .filter(|it| it.kind == LastingKind::Constructor)
+    {
+        errors.add(&made.written, "each method would get one of its own\nto share it, put it in a `static` or a field, and name that here");
+    }
     shared
 }
 
-/// A function's own policy, over that of its `impl` block if it has one.
-fn declare(attribute: TokenStream, is_async: bool, errors: &mut Errors) -> Declaration {
+/// A function's own policy, over that of its `impl` block if it has one. Also gives the names of the
+/// options that are its own.
+fn declare(attribute: TokenStream, errors: &mut Errors) -> (Declaration, Vec<Ident>) {
     let (shared, own) = impl_block::split_mark(attribute);
     let mut policy = parse::policy(own.clone(), Macro::Attribute, errors);
-    let mut shared_rules = Vec::new();
+    let (mut shared_rules, own_options) = (Vec::new(), policy.written.clone());
     if let Some(shared) = shared {
         // The block has reported these.
         let mut reported = Errors::default();
-        let mut shared = read_shared(shared, &mut reported);
-        if !is_async {
-            shared.stop_dropping_attempts();
-        }
+        let shared = read_shared(shared, &mut reported);
         policy.incomplete |= !reported.is_empty();
         shared_rules = policy.inherit_options(shared);
     }
@@ -92,15 +133,22 @@ fn declare(attribute: TokenStream, is_async: bool, errors: &mut Errors) -> Decla
     shared_rules.retain(|shared| !shared.matchers.iter().all(is_hidden));
     policy.rules.extend(shared_rules);
     validate::whole(&policy, Macro::Attribute, &own, errors);
-    policy
+    validate::idle_options(&policy, &own_options, errors);
+    (policy, own_options)
 }
 
-fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mut Errors) {
+fn check_fit(
+    policy: &Declaration,
+    own: &[Ident],
+    function: &Function,
+    site: &Site,
+    errors: &mut Errors,
+) {
     if let Some(constness) = &function.signature.constness {
         errors.add(constness, "a `const fn` cannot wait between attempts; remove `const`");
     }
     if !site.is_async {
-        validate::blocking(policy, errors);
+        validate::blocking(policy, own, &function.signature.ident, errors);
     } else if policy.hedge.is_some() {
         for exclusive in function.exclusive_borrows() {
             errors.add(
@@ -109,6 +157,9 @@ fn check_fit(policy: &Declaration, function: &Function, site: &Site, errors: &mu
                  take `&` instead, with a lock or a pool inside, or write `hedge = None`",
             );
         }
+    }
+    if !policy.incomplete {
+        check_carried(policy, function, site, errors);
     }
     if let Some(cancel) = policy.option("cancel").filter(|_| !cfg!(feature = "tokio")) {
         errors.add(cancel, "`cancel` needs retro's `tokio` feature, though not a runtime");

@@ -6,7 +6,7 @@ use syn::Type;
 
 use super::rules::Rules;
 use super::{Expansion, Paths, strategy};
-use crate::declaration::{Action, Backoff, Declaration, Macro, Matcher};
+use crate::declaration::{Action, Backoff, Declaration, Lasting, Macro, Matcher};
 use crate::errors::Errors;
 use crate::function::ErrorType;
 use crate::tokens::mentions;
@@ -68,8 +68,9 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
         }
     }
     caller.extend(policy.caller_name.as_ref().map(|name| generate!(.name(#name))));
-    caller.extend(policy.budget.as_ref().map(|budget| generate!(.budget(#budget))));
-    if let Some((breaker, error)) =
+    caller
+        .extend(policy.budget.as_ref().map(|Lasting { written, .. }| generate!(.budget(#written))));
+    if let Some((Lasting { written: breaker, .. }, error)) =
         policy.breaker.as_ref().zip(strategy::breaker_error(policy, paths))
     {
         caller.extend(generate!(.breaker(#breaker, move |open| #error)));

@@ -19,10 +19,15 @@ pub fn section(policy: &Declaration) -> TokenStream {
         tokens(policy.max_retries.as_ref().filter(|n| n.is_limit())),
         " retries in all",
     );
+    let from = if policy.progress.is_some() || policy.reset_after.is_some() {
+        " of the last fresh start"
+    } else {
+        ""
+    };
     option(
         "Gives up within",
         tokens(policy.max_duration.as_ref()),
-        ", unless an attempt is running",
+        &format!("{from}, unless an attempt is running"),
     );
     option("Gives up within", tokens(policy.deadline.as_ref()), "");
     option("Starts afresh after a change of", policy.progress.as_ref(), "");
@@ -30,8 +35,8 @@ pub fn section(policy: &Declaration) -> TokenStream {
     option("Each attempt is asked to stop after", tokens(policy.soft_timeout.as_ref()), "");
     option("Each attempt times out after", tokens(policy.timeout.as_ref()), "");
     option("A second copy of an attempt starts after", tokens(policy.hedge.as_ref()), "");
-    option("Retries draw on the budget", policy.budget.as_ref(), "");
-    option("Attempts go through the breaker", policy.breaker.as_ref(), "");
+    option("Retries draw on the budget", policy.budget.as_ref().map(|it| &it.written), "");
+    option("Attempts go through the breaker", policy.breaker.as_ref().map(|it| &it.written), "");
     option("At most", tokens(policy.concurrency.as_ref()), " jobs run at once");
     let rate = policy.rate_limit.as_ref().map(|rate| match rate {
         RateLimit::Pair(Value { tokens: jobs, .. }, Value { tokens: span, .. }) => {

@@ -11,6 +11,7 @@ macro_rules! generate {
 mod attribute;
 mod caller;
 mod docs;
+mod lasting;
 mod retry_loop;
 mod rules;
 mod strategy;

@@ -72,10 +72,12 @@ impl<'a> Rules<'a> {
         let Generator::Custom(factory) = &backoff.generator else {
             return strategy::build(backoff, self.paths);
         };
-        // The factory is called here, so it may borrow, and is only called once.
+        // The factory is called here, so that it may borrow.
         let private = &self.paths.private;
         let call = quote_spanned!(generated_at(first_span(factory))=> || (#factory)());
-        let started = generate!({ counts.start(#position, #call); #private::started() });
+        let needs_spare = self.policy.hedge.is_some() && self.policy.may_start_afresh();
+        let started =
+            generate!({ counts.start(#position, #needs_spare, #call); #private::started() });
         strategy::modified(started, backoff, self.paths)
     }
 

@@ -99,7 +99,7 @@ pub fn timeout(policy: &Declaration, paths: &Paths) -> Option<(TokenStream, Toke
     Some((time_limit(Some(limit), paths), policy.timeout_error.clone().unwrap_or_else(converted)))
 }
 
-/// Likewise for a deadline, if it drops attempts.
+/// Likewise for a deadline.
 pub fn deadline(policy: &Declaration, paths: &Paths) -> Option<(TokenStream, TokenStream)> {
     let (option, limit) = (policy.option("deadline")?, policy.deadline.as_ref()?);
     let converted = || paths.conversion(option, generate!(FromDeadline::timed_out()));

@@ -6,11 +6,11 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
 use super::rules::Rules;
-use super::{Expansion, Paths, docs, strategy};
+use super::{Expansion, Paths, docs, lasting, strategy};
 use crate::declaration::{Declaration, Macro, RateLimit};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Parameter, Role, Site, take_parameters};
-use crate::tokens::{borrowed, generated_at, mentions, reads};
+use crate::tokens::{generated_at, mentions, reads};
 use crate::{parse, validate};
 
 pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
@@ -222,7 +222,9 @@ impl Task<'_> {
         let text = quote_spanned!(span=> #private_at::task::text(error));
         let succeed = quote_spanned!(span=> run.succeed(&value));
         let [admit, record_success, least_wait] = self.breaker_steps();
+        let statics = lasting::statics(policy, paths);
         generate! {
+            #statics
             let fields = delivery.fields()?;
             let run = delivery.start(#limits);
             #(let #arguments = #values;)*
@@ -248,13 +250,14 @@ impl Task<'_> {
     /// What goes before an attempt, after its success, and after its failure.
     fn breaker_steps(&self) -> [TokenStream; 3] {
         let private = &self.paths.private;
-        let Some(breaker) = self.policy.breaker.as_ref().map(borrowed) else {
+        let Some(breaker) = lasting::breaker(self.policy, self.paths) else {
             return [generate!(), generate!(), generate!(::core::time::Duration::ZERO)];
         };
+        let has_no_rule = self.policy.rules.is_empty();
         let [admit, succeed, fail] = [
             generate!(#private::task::admit(#breaker)),
             generate!(permit.succeed(#breaker)),
-            generate!(#private::task::tell_breaker(#breaker, permit, &verdict, timed_out)),
+            generate!(#private::task::tell_breaker(#breaker, permit, &verdict, timed_out || #has_no_rule)),
         ]
         .map(|step| self.with_parameters(&step));
         [generate!(let permit = #admit?;), generate!(#succeed;), fail]

@@ -1,6 +1,7 @@
 //! The annotated function. Only its signature is parsed: the body stays as the user's tokens, so
 //! a half-typed one still expands.
 
+mod carried;
 mod output;
 mod parameters;
 pub mod returned;
@@ -11,6 +12,7 @@ use quote::{ToTokens, quote};
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Signature, Token, Visibility};
 
+pub use carried::check_carried;
 pub use output::{ErrorType, Output};
 pub use parameters::{Parameter, Role, take_parameters};
 pub use site::Site;

@@ -7,29 +7,47 @@ use proc_macro2::{Delimiter, Group, TokenStream};
 use quote::{ToTokens, quote};
 use syn::parse::Parser;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, Item, Stmt};
+use syn::{Block, Expr, Item, Label, Stmt};
 
 use super::Function;
 use super::site::TRACING_MARK;
-use crate::errors::warning;
-use crate::tokens::{first_span, mentions};
+use crate::tokens::{contains, mentions};
 
-pub fn has_future(function: &Function) -> bool {
-    rewrite(function, |block| block.stream()).is_some()
+/// A future that a function returns.
+pub enum Returned {
+    /// The statements of an `async` block, and what it hands on if it has no work that can fail.
+    Block(Group, Option<Ready>),
+    /// Any other future. It can be polled to its end only once, so it cannot be retried here.
+    Other(TokenStream),
 }
 
-/// The body, with what `retry` makes of each returned `async` block as that block's statements.
-/// `None` if there is none, or if the body does not parse.
-pub fn rewrite(function: &Function, retry: impl Fn(Group) -> TokenStream) -> Option<TokenStream> {
+/// A block such as `async move { Err(error) }`, which usually moves a result that was made outside it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ready {
+    Variable,
+    Ok,
+    Err,
+}
+
+pub fn has_future(function: &Function) -> bool {
+    rewrite(function, |_| TokenStream::new()).is_some()
+}
+
+/// The body, with what `replace` gives in place of each returned future, or of a block's statements.
+/// `None` if no `async` block is returned, or if the body does not parse.
+pub fn rewrite(
+    function: &Function,
+    mut replace: impl FnMut(Returned) -> TokenStream,
+) -> Option<TokenStream> {
     let mut statements = Block::parse_within.parse2(function.body.stream()).ok()?;
-    let mut returns = Returns { retry: &retry, blocks: 0 };
+    let mut returns = Returns { replace: &mut replace, blocks: 0 };
     statements.iter_mut().for_each(|statement| returns.visit_stmt_mut(statement));
     returns.in_tail(&mut statements);
     (returns.blocks > 0).then(|| quote!(#(#statements)*))
 }
 
 struct Returns<'a> {
-    retry: &'a dyn Fn(Group) -> TokenStream,
+    replace: &'a mut dyn FnMut(Returned) -> TokenStream,
     blocks: usize,
 }
 
@@ -56,7 +74,17 @@ impl Returns<'_> {
 
     fn in_returned(&mut self, expr: &mut Expr) {
         match expr {
-            Expr::Block(inner) => self.in_tail(&mut inner.block.stmts),
+            Expr::Block(inner) => {
+                if inner.label.is_some() {
+                    Breaks { returns: self, label: &inner.label, takes_unlabelled: false }
+                        .visit_block_mut(&mut inner.block);
+                }
+                self.in_tail(&mut inner.block.stmts);
+            }
+            Expr::Loop(inner) => {
+                Breaks { returns: self, label: &inner.label, takes_unlabelled: true }
+                    .visit_block_mut(&mut inner.body);
+            }
             Expr::Unsafe(inner) => self.in_tail(&mut inner.block.stmts),
             Expr::Group(inner) => self.in_returned(&mut inner.expr),
             Expr::Paren(inner) => self.in_returned(&mut inner.expr),
@@ -67,42 +95,64 @@ impl Returns<'_> {
             Expr::Match(arms) => {
                 arms.arms.iter_mut().for_each(|arm| self.in_returned(&mut arm.body))
             }
-            Expr::Return(_) | Expr::Loop(_) => {}
-            _ => match async_block(expr) {
-                Some(block) => self.in_async_block(block),
-                None => warn_unless_ready(expr),
-            },
+            // These say how a future is stored, and change nothing of what it does.
+            Expr::Cast(cast) => self.in_returned(&mut cast.expr),
+            Expr::MethodCall(call) => self.in_returned(&mut call.receiver),
+            Expr::Call(call) if is_one_of(&call.func, &["pin", "Left", "Right"]) => {
+                call.args.iter_mut().for_each(|future| self.in_returned(future));
+            }
+            Expr::Async(future) => self.in_async_block(&mut future.block),
+            Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => {}
+            Expr::Macro(call) if DIVERGING.iter().any(|name| call.mac.path.is_ident(name)) => {}
+            Expr::Path(path) if path.path.is_ident(TRACING_MARK) => {}
+            _ => *expr = Expr::Verbatim((self.replace)(Returned::Other(expr.to_token_stream()))),
         }
     }
 
     fn in_async_block(&mut self, block: &mut Block) {
         self.blocks += 1;
-        if !is_ready_value(&block.stmts) {
-            let statements = &block.stmts;
-            let mut attempt = Group::new(Delimiter::Brace, quote!(#(#statements)*));
-            attempt.set_span(block.brace_token.span.join());
-            block.stmts = vec![Stmt::Expr(Expr::Verbatim((self.retry)(attempt)), None)];
-        }
+        let statements = &block.stmts;
+        let mut attempt = Group::new(Delimiter::Brace, quote!(#(#statements)*));
+        attempt.set_span(block.brace_token.span.join());
+        let replaced = (self.replace)(Returned::Block(attempt, ready(statements)));
+        block.stmts = vec![Stmt::Expr(Expr::Verbatim(replaced), None)];
     }
 }
 
-/// Looks through `Box::pin(..)`, `Either`, a cast, and calls such as `.boxed()`.
-fn async_block(expr: &mut Expr) -> Option<&mut Block> {
-    match expr {
-        Expr::Async(future) => Some(&mut future.block),
-        Expr::Group(inner) => async_block(&mut inner.expr),
-        Expr::Paren(inner) => async_block(&mut inner.expr),
-        Expr::Cast(cast) => async_block(&mut cast.expr),
-        Expr::MethodCall(call) => async_block(&mut call.receiver),
-        Expr::Block(inner) => match inner.block.stmts.last_mut()? {
-            Stmt::Expr(tail, None) => async_block(tail),
-            _ => None,
-        },
-        Expr::Call(call) if is_one_of(&call.func, &["pin", "Left", "Right"]) => {
-            async_block(call.args.first_mut()?)
+const DIVERGING: [&str; 4] = ["panic", "todo", "unimplemented", "unreachable"];
+
+/// Finds the values with which a returned loop or labelled block ends.
+struct Breaks<'a, 'b> {
+    returns: &'a mut Returns<'b>,
+    label: &'a Option<Label>,
+    takes_unlabelled: bool,
+}
+
+impl VisitMut for Breaks<'_, '_> {
+    fn visit_expr_mut(&mut self, expr: &mut Expr) {
+        match expr {
+            Expr::Async(_) | Expr::Closure(_) => {}
+            Expr::Break(syn::ExprBreak { label, expr: Some(value), .. }) => {
+                let is_ours = |label: &syn::Lifetime| {
+                    self.label.as_ref().is_some_and(|ours| ours.name.ident == label.ident)
+                };
+                if label.as_ref().map_or(self.takes_unlabelled, is_ours) {
+                    self.returns.in_returned(value);
+                }
+            }
+            Expr::Loop(_) => {
+                let inner = &mut Breaks {
+                    returns: self.returns,
+                    label: self.label,
+                    takes_unlabelled: false,
+                };
+                visit_mut::visit_expr_mut(inner, expr);
+            }
+            _ => visit_mut::visit_expr_mut(self, expr),
         }
-        _ => None,
     }
+
+    fn visit_item_mut(&mut self, _: &mut Item) {}
 }
 
 fn is_one_of(function: &Expr, names: &[&str]) -> bool {
@@ -110,41 +160,44 @@ fn is_one_of(function: &Expr, names: &[&str]) -> bool {
     path.path.segments.last().is_some_and(|last| names.iter().any(|name| last.ident == name))
 }
 
-/// `async move { Err(error) }` hands on a result that was made outside it, and usually moves it.
-fn is_ready_value(statements: &[Stmt]) -> bool {
-    fn is_made(expr: &Expr) -> bool {
-        match expr {
-            Expr::Path(_) | Expr::Lit(_) => true,
-            Expr::Macro(call) => ["anyhow", "eyre", "format"]
-                .iter()
-                .any(|name| call.mac.path.segments.last().is_some_and(|last| last.ident == name)),
-            Expr::Field(field) => is_made(&field.base),
-            Expr::Tuple(tuple) => tuple.elems.iter().all(is_made),
-            Expr::Struct(made) => made.fields.iter().all(|field| is_made(&field.expr)),
-            Expr::MethodCall(call) => call.method == "into" && is_made(&call.receiver),
-            Expr::Call(call) => {
-                let Expr::Path(path) = &*call.func else { return false };
-                let name = path.path.segments.last().map(|last| last.ident.to_string());
-                name.is_some_and(|name| {
-                    name.starts_with(char::is_uppercase) || name == "from" || name == "new"
-                }) && call.args.iter().all(is_made)
-            }
-            _ => false,
+/// It goes by the block's shape alone: a variable, or an `Ok` or an `Err` that nothing can leave early.
+fn ready(statements: &[Stmt]) -> Option<Ready> {
+    let [Stmt::Expr(only, None)] = statements else { return None };
+    let tokens = only.to_token_stream();
+    match only {
+        _ if mentions(tokens.clone(), "await")
+            || mentions(tokens.clone(), "return")
+            || contains(tokens.clone(), '?') =>
+        {
+            None
         }
+        Expr::Path(_) | Expr::Field(_) if !contains_call(only) => Some(Ready::Variable),
+        Expr::Call(call) if is_one_of(&call.func, &["Err"]) => Some(Ready::Err),
+        Expr::Call(call) if is_one_of(&call.func, &["Ok"]) && !may_hide_failure(call) => {
+            Some(Ready::Ok)
+        }
+        _ => None,
     }
-    matches!(statements, [Stmt::Expr(only, None)] if is_made(only))
 }
 
-/// A future from elsewhere can be polled to its end only once, so it cannot be retried here.
-fn warn_unless_ready(expr: &mut Expr) {
-    const HARMLESS: [&str; 8] =
-        ["ready", "ok", "err", "panic", "todo", "unimplemented", "unreachable", TRACING_MARK];
-    let tokens = expr.to_token_stream();
-    if !HARMLESS.iter().any(|name| mentions(tokens.clone(), name)) {
-        let warning = warning(
-            first_span(&tokens),
-            "retro cannot retry this future; await it in a block: `Box::pin(async move { future().await })`",
-        );
-        *expr = Expr::Verbatim(quote!({ #warning #tokens }));
+fn contains_call(place: &Expr) -> bool {
+    match place {
+        Expr::Field(field) => contains_call(&field.base),
+        place => !matches!(place, Expr::Path(_)),
     }
+}
+
+/// A macro may hide a `?`, unless it is one of the standard library's that build a value.
+fn may_hide_failure(call: &syn::ExprCall) -> bool {
+    struct Macros(bool);
+
+    impl VisitMut for Macros {
+        fn visit_macro_mut(&mut self, call: &mut syn::Macro) {
+            self.0 |= !["format", "vec"].iter().any(|name| call.path.is_ident(name));
+        }
+    }
+
+    let mut macros = Macros(false);
+    macros.visit_expr_call_mut(&mut call.clone());
+    macros.0
 }

@@ -73,6 +73,11 @@ impl Site {
         site
     }
 
+    /// The tokens ahead of the attempt, in each group around it.
+    pub fn set_up(&self) -> impl Iterator<Item = &[TokenTree]> {
+        self.frames.iter().map(|frame| &frame.tokens[..frame.inner])
+    }
+
     /// The function's statements, with `statements` in place of the attempt's.
     pub fn surround(&self, statements: TokenStream) -> TokenStream {
         self.frames.iter().rev().fold(statements, |inner, frame| {

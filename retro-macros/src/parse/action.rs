@@ -188,7 +188,32 @@ fn modify(backoff: &mut Backoff, call: Call) -> syn::Result<()> {
             backoff.max_retries = Some(value::count(count)?);
         }
         "cap" => backoff.cap = Some(call.duration()?),
-        "jitter" => backoff.jitter = Some(Jitter::Spread(call.duration()?)),
+        "jitter" => {
+            let [spread] = call.take("1s")?;
+            let written = spread.to_token_stream().to_string();
+            if written
+                .parse::<f64>()
+                .is_ok_and(|fraction| fraction > 0.0 && fraction <= 1.0 && written.contains('.'))
+            {
+                return refuse(
+                    spread,
+                    format!(
+                        "`jitter` takes a duration; for a fraction of the wait, write `.jitter_by({written})`"
+                    ),
+                );
+            }
+            backoff.jitter = Some(Jitter::Spread(value::duration(spread)?));
+        }
+        "max_attempts" => {
+            let retries =
+                value::as_retries(call.arguments.and_then(|mut arguments| arguments.pop()));
+            return refuse(
+                &call.name,
+                format!(
+                    "retro counts the retries after the first attempt; write `.max_retries({retries})`"
+                ),
+            );
+        }
         "equal_jitter" => backoff.jitter = Some(call.take::<0>("").map(|_| Jitter::Equal)?),
         "full_jitter" => backoff.jitter = Some(call.take::<0>("").map(|_| Jitter::Full)?),
         "after" => backoff.after = Some(call.duration()?),

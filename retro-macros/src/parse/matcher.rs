@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::parse::ParseStream;
-use syn::{Ident, Pat, Token, Type, token};
+use syn::{Expr, Ident, Pat, Token, Type, token};
 
 use super::{RULE_EXAMPLE, pattern, read_since, value};
 use crate::declaration::{Matcher, Subject};
@@ -59,6 +59,7 @@ fn matchers(input: ParseStream) -> syn::Result<Vec<Matcher>> {
 
 fn matcher(input: ParseStream) -> syn::Result<Matcher> {
     let start = input.cursor();
+    refuse_function(input)?;
     let mut pattern = Pat::parse_multi_with_leading_vert(input).map_err(|error| {
         syn::Error::new(
             error.span(),
@@ -91,6 +92,36 @@ fn matcher(input: ParseStream) -> syn::Result<Matcher> {
         guard,
         label: text(written.clone()),
         written,
+    })
+}
+
+/// Other libraries take a predicate here, as a closure or by its path.
+fn refuse_function(input: ParseStream) -> syn::Result<()> {
+    let is_lower = |name: &Ident| !name.to_string().starts_with(char::is_uppercase);
+    let cure = match input.fork().parse() {
+        Ok(Expr::Closure(closure)) => {
+            let parameter = text(closure.inputs.to_token_stream());
+            let name = parameter.split(':').next().unwrap_or_default().trim();
+            (!name.contains(char::is_uppercase) && closure.inputs.len() == 1).then(|| {
+                (
+                    closure.to_token_stream(),
+                    format!("{name} if {}", text(closure.body.to_token_stream())),
+                )
+            })
+        }
+        Ok(Expr::Path(path))
+            if path.path.segments.len() > 1
+                && path.path.segments.last().is_some_and(|last| is_lower(&last.ident)) =>
+        {
+            Some((path.to_token_stream(), format!("e if {}(e)", text(path.to_token_stream()))))
+        }
+        _ => None,
+    };
+    cure.map_or(Ok(()), |(at, guard)| {
+        refuse(
+            at,
+            format!("a rule takes a pattern, not a function\nwrite it as a guard: `on = {guard}`"),
+        )
     })
 }
 
@@ -145,7 +176,8 @@ fn check_binding_is_meant(matcher: &Matcher, action: &TokenStream) -> syn::Resul
         binding,
         format!(
             "`{name}` is a new variable, so this rule would match every error\n\
-             write the variant's name, which starts with a capital, or `_` for every error"
+             for a function, write `on = e if {name}(e)`; a variant starts with a capital, and `_` \
+             is every error"
         ),
     )
 }

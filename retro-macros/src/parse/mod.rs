@@ -2,6 +2,7 @@
 
 mod action;
 pub mod duration;
+mod lasting;
 mod matcher;
 mod option;
 mod pattern;

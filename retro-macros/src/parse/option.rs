@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{Expr, LitStr, Path, Token};
 
-use super::{RULE_EXAMPLE, action, matcher, value};
+use super::{RULE_EXAMPLE, action, lasting, matcher, value};
 use crate::declaration::{Declaration, Hook, Macro, Rule};
 use crate::errors::{Errors, list, refuse, unknown};
 use crate::text::text;
@@ -19,6 +19,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("max_retries", ALL, "3"),
     ("max_duration", ALL, "5s"),
     ("progress", &[Macro::Attribute], "*offset"),
+    ("carry", &[Macro::Attribute], "offset"),
     ("reset_after", &[Macro::Attribute, Macro::Caller], "1m"),
     ("timeout", ALL, "2s"),
     ("deadline", &[Macro::Attribute, Macro::Caller], "5s"),
@@ -57,6 +58,16 @@ pub fn parse(
     }
     let key = Ident::parse_any(input)?;
     let name = key.to_string();
+    if name == "max_attempts" {
+        let attempts = input.parse::<Token![=]>().and_then(|_| input.parse()).ok();
+        let retries = value::as_retries(attempts);
+        return refuse(
+            key,
+            format!(
+                "retro counts the retries after the first attempt; write `max_retries = {retries}`"
+            ),
+        );
+    }
     let example = look_up(&key, &name, given_to)?;
     if input.parse::<Token![=]>().is_err() || input.is_empty() {
         return refuse(&key, format!("`{name}` needs a value, as in `{name} = {example}`"));
@@ -72,6 +83,10 @@ pub fn parse(
         "max_retries" => policy.max_retries = Some(value::count(input.parse()?)?),
         "max_duration" => policy.max_duration = value::time_limit(&name, input.parse()?)?,
         "progress" => policy.progress = Some(value::expression(input)?),
+        "carry" => {
+            policy.carry =
+                explained(names(input), &name, "the names of parameters", "(offset, rows)")?
+        }
         "reset_after" => policy.reset_after = value::time_limit(&name, input.parse()?)?,
         "soft_timeout" => policy.soft_timeout = value::time_limit(&name, input.parse()?)?,
         "timeout" => {
@@ -86,12 +101,14 @@ pub fn parse(
         "rate_limit" => policy.rate_limit = Some(value::rate_limit(input.parse()?)?),
         "hedge" => policy.hedge = value::optional_duration(input.parse()?)?,
         "cancel" => {
-            policy.cancel = Some(value::expression(input)?);
+            let token: Expr = input.parse()?;
+            lasting::check_token(&token)?;
+            policy.cancel = Some(value::spell_durations(token.into_token_stream())?);
             policy.cancel_error = named_error(input)?;
         }
-        "budget" => policy.budget = Some(value::expression(input)?),
+        "budget" => policy.budget = Some(lasting::parse("Budget", input.parse()?, given_to)?),
         "breaker" => {
-            policy.breaker = Some(value::expression(input)?);
+            policy.breaker = Some(lasting::parse("Breaker", input.parse()?, given_to)?);
             policy.breaker_error = named_error(input)?;
         }
         "caller" => policy.caller = Some(value::expression(input)?),
@@ -179,6 +196,16 @@ fn rule(
         action_text: text(written),
     }));
     Ok(())
+}
+
+/// `name`, or `(one, other)`.
+fn names(input: ParseStream) -> syn::Result<Vec<Ident>> {
+    if !input.peek(syn::token::Paren) {
+        return Ok(vec![Ident::parse_any(input)?]);
+    }
+    let content;
+    syn::parenthesized!(content in input);
+    Ok(content.parse_terminated(Ident::parse_any, Token![,])?.into_iter().collect())
 }
 
 fn named_error(input: ParseStream) -> syn::Result<Option<TokenStream>> {

@@ -76,6 +76,12 @@ pub fn count(expr: Expr) -> syn::Result<Value<u64>> {
     })
 }
 
+/// The number of retries that makes this many attempts, as text for a message.
+pub fn as_retries(attempts: Option<Expr>) -> String {
+    let attempts = attempts.and_then(|attempts| count(attempts).ok()?.literal);
+    attempts.map_or("attempts - 1".to_owned(), |attempts| attempts.saturating_sub(1).to_string())
+}
+
 pub fn job_limit(name: &str, expr: Expr) -> syn::Result<Value<u64>> {
     match count(expr.clone()) {
         Ok(limit) if limit.literal != Some(0) => Ok(limit),

@@ -165,6 +165,8 @@ fn the_rustdoc_lists_the_policy_and_says_when_a_rule_has_no_limit() {
          - On `BadConn`: `exponential(2, 10ms).cap(1s)`.\n \
          - Gives up within `5s`, unless an attempt is running."
     );
+    let afresh = docs("on = _ => standard(), max_duration = 1m, reset_after = 10s");
+    assert!(afresh.contains("Gives up within `1m` of the last fresh start"), "{afresh}");
     assert!(docs("on = _ => standard()").ends_with("`standard()`, with **no limit**."));
     assert!(docs("on = \"`\" => stop").ends_with("On `` \"`\" ``: `stop`."));
 }
@@ -173,7 +175,7 @@ fn the_rustdoc_lists_the_policy_and_says_when_a_rule_has_no_limit() {
 fn a_marked_method_lists_its_own_rules_then_what_is_left_of_its_blocks() {
     let block = "__shared(on = A => stop, on = B => constant(1s), max_retries = 9, timeout = 1s)";
     assert_eq!(
-        docs(&format!("{block} on = A => linear(1s), max_retries = 2")),
+        docs(&format!("{block} on = A => linear(1s), max_retries = 2, timeout = None")),
         "\n\n # Retry policy\n\n \
          - On `A`: `linear(1s)`.\n \
          - On `B`: `constant(1s)`.\n \

@@ -46,7 +46,7 @@ pub struct BackoffStrategy {
     cap: Duration,
     jitter: Jitter,
     max_retries: u64,
-    hint: Option<Duration>,
+    pub(crate) hint: Option<Duration>,
     max_after: Option<Duration>,
     pub(crate) spares_breaker: bool,
 }

@@ -9,6 +9,8 @@ pub(crate) type Waits = Box<dyn Iterator<Item = Duration> + Send>;
 pub struct Sequence {
     /// Never locked. It makes a call `Sync`, although an iterator need only be `Send`.
     waits: Option<Mutex<Waits>>,
+    /// Takes the place of `waits` if the call starts afresh.
+    spare: Option<Mutex<Waits>>,
     taken: u64,
 }
 
@@ -17,8 +19,18 @@ impl Sequence {
         self.waits.get_or_insert_with(|| Mutex::new(factory()));
     }
 
-    pub(crate) fn is_begun(&self) -> bool {
-        self.taken > 0
+    pub(crate) fn start_with_spare(&mut self, factory: impl FnOnce() -> Waits) {
+        match self.taken {
+            0 => self.start(factory),
+            _ => self.spare = Some(Mutex::new(factory())),
+        }
+    }
+
+    /// One that has given no wait yet stays, as the rules may have just started it.
+    pub(crate) fn restart(&mut self) {
+        if self.taken > 0 {
+            *self = Self { waits: self.spare.take(), spare: None, taken: 0 };
+        }
     }
 
     /// The wait after `retries` earlier ones. A durable job starts a new iterator for each

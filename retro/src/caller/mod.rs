@@ -98,7 +98,7 @@ impl<E, T> Caller<E, T> {
         choose: impl Fn(&T) -> Option<BackoffStrategy> + Send + Sync + 'static,
     ) -> Self {
         let key = self.ok_rules.next_key();
-        self.ok_rule(move |result| {
+        self.edit(|policy| policy.rules.count += 1).ok_rule(move |result| {
             Matched::built(key, "on_ok", result.as_ref().ok().and_then(&choose))
         })
     }
@@ -180,7 +180,8 @@ impl<E, T: ?Sized> Caller<E, T> {
     }
 
     /// Starts the call afresh when an attempt fails after it ran for at least `time`: its counts,
-    /// its sequences and its `max_duration`. An attempt that timed out never counts.
+    /// its sequences and its `max_duration`. An attempt that timed out never counts. The retry after
+    /// it takes no token, and a breaker counts it as an answer.
     ///
     /// For [`Retries`], an attempt begins where the wait that it was given ends.
     pub fn reset_after(self, time: Duration) -> Self {
@@ -217,7 +218,7 @@ impl<E, T: ?Sized> Caller<E, T> {
     }
 
     /// Makes attempts through a [`Breaker`](crate::Breaker), given by value, as a `&'static` or in
-    /// an `Arc`. When it refuses one, the call's last error is the one that `error` makes.
+    /// an `Arc`. With no rule, every error counts against it. When it refuses one, the call's last error is the one that `error` makes.
     pub fn breaker(
         self,
         breaker: impl Into<StoredBreaker>,

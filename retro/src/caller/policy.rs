@@ -32,8 +32,9 @@ pub(crate) struct Settings {
     pub reset_after: Option<Duration>,
     pub budget: Option<Arc<dyn Borrow<Budget> + Send + Sync>>,
     pub breaker: Option<StoredBreaker>,
-    /// These are derived by [`Policy::refresh`], so that a success tests one flag for each.
+    /// These are derived by [`Policy::refresh`], so that a step tests one flag for each.
     pub is_quiet: bool,
+    pub has_rules: bool,
     pub has_no_time: bool,
     pub needs_clock: bool,
     pub drops_attempts: bool,
@@ -103,6 +104,7 @@ impl<E> Policy<E> {
             && !settings.drops_attempts
             && settings.budget.is_none()
             && settings.breaker.is_none();
+        settings.has_rules = self.rules.count > 0 || self.rules.any.is_some();
         settings.has_no_time =
             [settings.max_duration, settings.deadline].contains(&Some(Duration::ZERO));
     }

@@ -1,4 +1,7 @@
 //! An attempt and its hedge, side by side in one future.
+//!
+//! The second copy wins only with a success, since its failure may be the first one's doing. If both
+//! fail, the first's rule decides, with the longer hint, and the result is the later one.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -6,6 +9,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::output::Serves;
+use super::rules::Matched;
 use super::steps::{Attempted, Options, Shared};
 use crate::time::timer::Alarm;
 
@@ -13,8 +17,15 @@ use crate::time::timer::Alarm;
 pub struct Race<F> {
     is_first_running: bool,
     second: Option<Pin<Box<F>>>,
+    failed: Option<FailedCopy>,
     hedge: Option<Alarm>,
     cutoff: Option<Alarm>,
+}
+
+/// What is kept of a copy that failed while the other was running.
+struct FailedCopy {
+    was_first: bool,
+    matched: Option<Box<Matched>>,
 }
 
 pub enum Turn<R> {
@@ -29,7 +40,7 @@ impl<F: Future> Race<F> {
     #[inline]
     pub fn new(hedge: Option<Duration>, cutoff: Option<Duration>) -> Self {
         let (hedge, cutoff) = (hedge.map(Alarm::after), cutoff.map(Alarm::after));
-        Self { is_first_running: true, second: None, hedge, cutoff }
+        Self { is_first_running: true, second: None, failed: None, hedge, cutoff }
     }
 
     pub fn start_hedge(&mut self, copy: F) {
@@ -79,17 +90,35 @@ impl<F: Future> Race<F> {
         }
     }
 
-    /// Gives the copy that has ended back if it ends the attempt. Otherwise it is dropped here.
+    /// Gives the copy that has ended back if it ends the attempt. Otherwise it is dropped here, as it may
+    /// hold what the other copy is waiting for.
     #[inline]
     pub fn judge<T, E, R>(
         &mut self,
         attempted: Attempted<T, E, R>,
         options: Options<'_, impl Shared<E, Output: Serves<T>>>,
     ) -> Option<Attempted<T, E, R>> {
-        let is_decided = !self.is_running() || !attempted.is_failure(options);
-        if is_decided {
-            self.second = None;
+        if !self.is_running() && self.failed.is_none() {
+            return Some(attempted);
         }
-        is_decided.then_some(attempted)
+        let mut attempted = attempted.shared_rules(options);
+        let is_retried = attempted.matched.as_deref().is_some_and(Matched::is_backoff);
+        let is_first = !self.is_first_running;
+        match self.failed.take() {
+            _ if attempted.is_success() => {}
+            Some(FailedCopy { was_first, matched }) => {
+                let later = attempted.matched.take();
+                let (first, second) = if was_first { (matched, later) } else { (later, matched) };
+                attempted.matched =
+                    first.map(|first| Box::new(first.with_hint_of(second.as_deref())));
+            }
+            None if is_first && !is_retried => {}
+            None => {
+                self.failed = Some(FailedCopy { was_first: is_first, matched: attempted.matched });
+                return None;
+            }
+        }
+        self.second = None;
+        Some(attempted)
     }
 }

@@ -30,12 +30,25 @@ pub(crate) enum Key {
 }
 
 impl Matched {
-    /// The rules say what a failure is. All else that an attempt returns is an answer.
-    pub(crate) fn fails_breaker(&self, was_dropped: bool) -> bool {
+    pub(crate) fn is_backoff(&self) -> bool {
+        matches!(self, Self::Backoff(..))
+    }
+
+    /// The rules say what a failure is, and all else that an attempt returns is an answer.
+    /// `fails_by_default` is for an attempt that was dropped, and for an error where there is no rule.
+    pub(crate) fn fails_breaker(&self, fails_by_default: bool) -> bool {
         match self {
             Self::Backoff(_, strategy) => !strategy.spares_breaker,
-            Self::Nothing | Self::Stop(_) => was_dropped,
+            Self::Nothing | Self::Stop(_) => fails_by_default,
         }
+    }
+
+    /// Takes the other's hint if that is longer.
+    pub(super) fn with_hint_of(mut self, other: Option<&Self>) -> Self {
+        if let (Self::Backoff(_, own), Some(Self::Backoff(_, other))) = (&mut self, other) {
+            own.hint = own.hint.max(other.hint);
+        }
+        self
     }
 
     pub fn own(position: usize, label: &'static str, strategy: BackoffStrategy) -> Self {

@@ -74,7 +74,8 @@ impl<P> Deref for Found<'_, P> {
     message = "this rule looks for a `{Self}`, which is not the function's error type and \
         cannot be inside it",
     label = "not an error type",
-    note = "match a variant of the function's error, or implement `std::error::Error` for `{Self}`"
+    note = "match a variant of the function's error, or implement `std::error::Error` for `{Self}`",
+    note = "to retry a success, such as a response by its status, write `on = Ok(r) if r.status() == 502`"
 )]
 pub trait Findable<Kind>: Sized {
     /// The type of a context value that has one.

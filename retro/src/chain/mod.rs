@@ -18,6 +18,6 @@ pub use joined::Joined;
 pub use links::{Links, Text};
 pub use probe::{BorrowedProbe, Probe};
 pub use root::{DynError, Root};
-pub use transparent::{AsLink, Field, Registration, Transparent};
-pub use walk::Link;
+pub use transparent::{AsLink, Field, HidesNothing, Registration, Transparent};
+pub use walk::{Link, find};
 pub(crate) use walk::{Walk, downcast};

@@ -8,23 +8,26 @@
 //! |---|---|---|
 //! | `Probe` | `P` is `E`, and an `Error` | It, and its chain |
 //! | `Same` | `P` is `E` | It alone |
+//! | `Ours` | `E` is an `Error`, and `P` one of retro's | Its chain |
+//! | `Converted`, `ConvertedKind` | `E` is an `Error`, and `From` a `P` or an `io::Error` | Its chain, or it is a compile error if `E` may hide a link |
 //! | `Inside` | `E` is an `Error` | Its chain |
 //! | `Held` | `E` is anyhow's, eyre's or a boxed `dyn Error` | The chain that it holds |
 //! | `SharedHeld` | `E` points to one of those | The same |
 //! | `Pointee` | `E` points to a `P` | That alone |
 //! | `BorrowedProbe`, `BorrowedPointee` | As `Same` and `Pointee`, where `E` borrows | The same |
 //! | `Reference` | `E` is a reference to an `Error` | That error's chain |
-//! | `Sources` | `E` is an `Error` that borrows | The chain from its source on |
+//! | `Sources`, after three levels like those before `Inside` | `E` is an `Error` that borrows | The chain from its source on |
 //! | `Timeout` | `P` is `TimedOut` | Whether the attempt timed out |
 //! | `Failure` | Nothing above does | Nothing: it is a compile error |
 
 use std::error::Error;
+use std::io;
 use std::ops::Deref;
 
 use super::context::Search;
 use super::links::{ByType, Findable, Query};
-use crate::TimedOut;
-use crate::chain::{DynError, Link};
+use crate::chain::{DynError, HidesNothing, Link};
+use crate::{BreakerOpen, Cancelled, TimedOut};
 
 macro_rules! levels {
     ($last:ident) => {};
@@ -51,8 +54,8 @@ macro_rules! levels {
     };
 }
 
-levels!(Probe -> Same -> Inside -> Held -> SharedHeld -> Pointee -> Timeout -> Failure);
-levels!(BorrowedProbe -> BorrowedPointee -> Reference -> Sources -> Timeout);
+levels!(Probe -> Same -> Ours -> Converted -> ConvertedKind -> Inside -> Held -> SharedHeld -> Pointee -> Timeout -> Failure);
+levels!(BorrowedProbe -> BorrowedPointee -> Reference -> BorrowedOurs -> BorrowedConverted -> BorrowedKind -> Sources -> Timeout);
 
 // The error's own type comes first, or the arguments of a generic enum would not be inferred.
 impl<'a, E: Error + 'static> Probe<'a, E, E> {
@@ -67,14 +70,56 @@ impl<'a, E> Same<'a, E, E> {
     }
 }
 
-impl<'a, E: Error + 'static, P> Inside<'a, E, P> {
-    pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
-    where
-        P: Findable<Kind, Context = Q>,
-    {
-        self.walk(|error| Some(error))
-    }
+/// Declares the four levels for an `E` that is an `Error`, whose walk starts at `$root`.
+///
+/// `#[error(transparent)]` with `#[from]` hides a `P`, and no trait tells that from a plain `#[from]`.
+/// So wherever `E` is `From<P>`, it must vouch for itself.
+macro_rules! walks {
+    ([$($bound:tt)*], $root:expr, $ours:ident, $converted:ident, $kind:ident, $other:ident) => {
+        impl<'a, E: $($bound)*, P: OurError> $ours<'a, E, P> {
+            pub fn links(&self) -> Search<'a, E, P, P> {
+                self.walk::<ByType>($root)
+            }
+        }
+
+        impl<'a, E: From<P> + $($bound)*, P: Error + 'static> $converted<'a, E, P> {
+            pub fn links(&self) -> Search<'a, E, P, P>
+            where
+                E: HidesNothing<P>,
+            {
+                self.walk::<ByType>($root)
+            }
+        }
+
+        impl<'a, E: From<io::Error> + $($bound)*> $kind<'a, E, io::ErrorKind> {
+            pub fn links(&self) -> Search<'a, E, io::ErrorKind, io::Error>
+            where
+                E: HidesNothing<io::Error>,
+            {
+                self.walk($root)
+            }
+        }
+
+        impl<'a, E: $($bound)*, P> $other<'a, E, P> {
+            pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
+            where
+                P: Findable<Kind, Context = Q>,
+            {
+                self.walk($root)
+            }
+        }
+    };
 }
+
+walks!([Error + 'static], |error| Some(error), Ours, Converted, ConvertedKind, Inside);
+walks!([Error], E::source, BorrowedOurs, BorrowedConverted, BorrowedKind, Sources);
+
+/// An error that retro makes. A rule meets a timeout whatever that has become.
+pub trait OurError: Error + 'static {}
+
+impl OurError for TimedOut {}
+impl OurError for Cancelled {}
+impl OurError for BreakerOpen {}
 
 /// anyhow, eyre and `Box<dyn Error>`.
 impl<'a, E: Deref<Target: DynError>, P> Held<'a, E, P> {
@@ -123,15 +168,6 @@ impl<'a, 'r, T: Error + 'static, P> Reference<'a, &'r T, P> {
     }
 }
 
-impl<'a, E: Error, P> Sources<'a, E, P> {
-    pub fn links<Kind, Q>(&self) -> Search<'a, E, P, Q>
-    where
-        P: Findable<Kind, Context = Q>,
-    {
-        self.walk(E::source)
-    }
-}
-
 impl<'a, E> Timeout<'a, E, TimedOut> {
     pub fn links(&self) -> Search<'a, E, TimedOut, TimedOut> {
         self.walk::<ByType>(|_| None)
@@ -155,7 +191,8 @@ pub struct Failure<'a, E, P> {
 #[diagnostic::on_unimplemented(
     message = "this rule looks for a `{P}`, but the function's error is `{Self}`",
     label = "never found in a `{Self}`",
-    note = "match a `{Self}`, or implement `std::error::Error` for it so that retro can look inside"
+    note = "match a `{Self}`, or implement `std::error::Error` for it so that retro can look inside",
+    note = "to retry a success, such as a response by its status, write `on = Ok(r) if r.status() == 502`"
 )]
 pub trait Contains<P> {}
 

@@ -10,7 +10,35 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use super::{Link, downcast};
 
-/// What `#[derive(Transparent)]` implements.
+/// An error whose conversions from other errors leave them where a walk finds them. `P` is there only
+/// for the message.
+#[diagnostic::on_unimplemented(
+    message = "this rule looks for a `{P}`, which `{Self}` would hide if it is `#[error(transparent)]`",
+    label = "may never match",
+    note = "add `#[derive(retro::Transparent)]` to `{Self}`. That is right for a plain `#[from]` too",
+    note = "for another crate's error, or a type parameter, match its variant, or write \
+            `on = e if retro::find::<{P}>(e).is_some()`"
+)]
+pub trait HidesNothing<P> {}
+
+#[diagnostic::do_not_recommend]
+impl<P> HidesNothing<P> for std::io::Error {}
+
+#[cfg(feature = "sqlx")]
+#[diagnostic::do_not_recommend]
+impl<P> HidesNothing<P> for sqlx::Error {}
+
+#[cfg(feature = "reqwest-middleware")]
+#[diagnostic::do_not_recommend]
+impl<P> HidesNothing<P> for reqwest_middleware::Error {}
+
+#[diagnostic::do_not_recommend]
+impl<P, T: ?Sized> HidesNothing<P> for Box<T> {}
+
+#[diagnostic::do_not_recommend]
+impl<P, T: ?Sized> HidesNothing<P> for Arc<T> {}
+
+/// What `#[derive(Transparent)]` implements for a type that has a transparent field.
 pub trait Transparent: Error + Sized + 'static {
     fn field(&self) -> Option<Field<'_>>;
 }

@@ -13,6 +13,21 @@ pub type Link<'a> = &'a (dyn Error + 'static);
 /// Far deeper than any real chain. It is what ends a cyclic one.
 const MAX_DEPTH: usize = 1_024;
 
+/// The first `T` that is `error` or is inside it, by the walk that rules use.
+///
+/// # Examples
+///
+/// ```
+/// use std::io;
+/// use std::num::ParseIntError;
+///
+/// let error = io::Error::other("ten".parse::<u8>().unwrap_err());
+/// assert!(retro::find::<ParseIntError>(&error).is_some());
+/// ```
+pub fn find<'a, T: Error + 'static>(error: &'a (dyn Error + 'static)) -> Option<&'a T> {
+    Walk::new(Some(error)).find_map(downcast)
+}
+
 /// Yields each error before those inside it. It allocates only where the walk branches.
 pub(crate) struct Walk<'a> {
     next: Option<(Link<'a>, usize)>,

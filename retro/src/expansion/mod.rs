@@ -29,7 +29,8 @@ pub use crate::caller::steps::{
 #[cfg(feature = "__queue")]
 pub use crate::chain::Text;
 pub use crate::chain::{
-    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, Link, Probe, Registration, Transparent,
+    AsLink, BorrowedProbe, ContextValue, Field, HasContexts, HidesNothing, Link, Probe,
+    Registration, Transparent,
 };
 pub use crate::time::blocking::*;
 #[cfg(feature = "tokio")]

@@ -49,6 +49,44 @@ impl TimeLimit for Option<Duration> {
     }
 }
 
+#[diagnostic::on_unimplemented(
+    message = "each call would get a new `{P}` from this, so it would do nothing",
+    label = "a new one each time",
+    note = "make it once and keep it in a `static` or a field, as in `budget = &self.budget`"
+)]
+pub trait Lasts<P> {}
+
+/// On `P` itself, rustc would suggest a `&`, which is no cure.
+#[diagnostic::do_not_recommend]
+impl<P: std::ops::Deref> Lasts<P> for () {}
+
+/// Takes what a call gives as a `budget` or a `breaker`, which must point to one that lasts. The tuple
+/// keeps the type that is expected of the result from being taken for `P`.
+#[inline(always)]
+pub fn lasting<P>(pointer: P) -> (P,)
+where
+    (): Lasts<P>,
+{
+    (pointer,)
+}
+
+#[diagnostic::on_unimplemented(
+    message = "retro cannot retry this future, which is made outside an `async` block",
+    label = "not retried",
+    note = "await it in a block: `Box::pin(async move {{ future().await }})`",
+    note = "to hand on a result, write `async move {{ Err(error) }}` or `std::future::ready(..)`"
+)]
+pub trait IsReady {}
+
+#[diagnostic::do_not_recommend]
+impl<T> IsReady for std::future::Ready<T> {}
+
+/// Takes a returned future that is no `async` block, which must have no work to retry.
+#[inline(always)]
+pub fn already_done<F: IsReady>(future: F) -> F {
+    future
+}
+
 macro_rules! conversion {
     ($name:ident, $method:ident, $error:ident, $message:literal, $note:literal) => {
         #[diagnostic::on_unimplemented(message = $message, label = "no conversion", note = $note)]

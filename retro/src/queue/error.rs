@@ -100,6 +100,9 @@ impl fmt::Debug for Error {
     }
 }
 
+#[diagnostic::do_not_recommend]
+impl<P> crate::chain::HidesNothing<P> for Error {}
+
 impl Error {
     /// Whether the operation may have taken effect all the same, as when the answer to a commit is
     /// lost. If not, nothing was changed, and it is safe to repeat.

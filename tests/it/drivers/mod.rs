@@ -172,7 +172,7 @@ async fn blocking_drivers_agree() {
     .await;
     compare(
         "blocking method",
-        |plan| with_progress(blocking(plan)),
+        |plan| Plan { deadline: None, ..with_progress(blocking(plan)) },
         async |stage| unless_kept(ways::Block(stage).blocking_method()),
     )
     .await;

@@ -44,6 +44,16 @@ pub fn predict(plan: &Plan) -> Trace {
     model.trace
 }
 
+/// How an attempt ends, with or without a hedge.
+struct Raced {
+    /// How long it would take with no limit.
+    takes: Duration,
+    result: Result<u8, DbError>,
+    /// The result whose rule decides.
+    decisive: Result<u8, DbError>,
+    hint: Duration,
+}
+
 struct Model<'a> {
     plan: &'a Plan,
     trace: Trace,
@@ -68,23 +78,26 @@ impl Model<'_> {
             let (attempt, start) = (self.trace.attempts, self.now);
             let left = plan.deadline.filter(|_| plan.can_drop).map(|deadline| deadline - start);
             let limit = plan.timeout.into_iter().chain(left).min().unwrap_or(Duration::MAX);
-            let (takes, result) = self.race(step, limit);
+            let Raced { takes, result, decisive, hint } = self.race(step, limit);
             self.now += takes.min(limit);
-            let result = if takes > limit { Err(Slow(retro::TimedOut)) } else { result };
-            self.tell_breaker(self.is_retried(&result) && result != Err(ErrNoRows));
-            if takes > limit && left == Some(limit) {
+            let is_retried = self.is_retried(&decisive);
+            let was_healthy = takes <= limit && plan.reset_after.is_some_and(|time| takes >= time);
+            let is_fresh_start = was_healthy || (plan.has_progress && step.advances);
+            let is_past_deadline = takes > limit && left == Some(limit);
+            let has_failed = is_past_deadline || (is_retried && decisive != Err(ErrNoRows));
+            self.tell_breaker(has_failed && !is_fresh_start);
+            if is_past_deadline {
                 return self.give_up(Reason::MaxDuration, result.err());
             }
-            if let (Ok(value), false) = (&result, self.is_retried(&result)) {
+            if let (Ok(value), true) = (&result, self.is_success(&result)) {
                 self.trace.tokens_left = self.trace.tokens_left.map(|left| left + 1);
                 self.trace.tokens_left = self.trace.tokens_left.min(plan.tokens);
                 return Ok(*value);
             }
-            let was_healthy = takes <= limit && plan.reset_after.is_some_and(|time| takes >= time);
-            if was_healthy || (plan.has_progress && step.advances) {
+            if is_fresh_start {
                 (self.counts, self.fresh_start) = (HashMap::new(), self.now);
             }
-            match (self.retry(&result), result) {
+            match (self.retry(&decisive, hint, !is_fresh_start), result) {
                 (Ok(_), result) if plan.cancel == Some(Cancel::InHook(attempt)) => {
                     return self.give_up(Reason::Cancelled, result.err());
                 }
@@ -98,22 +111,39 @@ impl Model<'_> {
         unreachable!("the last step succeeds")
     }
 
-    /// How long the attempt would take with no limit, and the result that counts.
-    fn race(&mut self, step: &Step, limit: Duration) -> (Duration, Result<u8, DbError>) {
-        let first = (step.takes, step.result.clone());
+    fn race(&mut self, step: &Step, limit: Duration) -> Raced {
+        let copy = |takes, result: &Result<u8, DbError>| {
+            let result = if takes > limit { Err(Slow(retro::TimedOut)) } else { result.clone() };
+            let hint = if let Err(Busy { wait }) = result { wait } else { Duration::ZERO };
+            Raced { takes, decisive: result.clone(), result, hint }
+        };
+        let first = copy(step.takes, &step.result);
         let may_hedge = |&delay: &Duration| {
             delay < step.takes.min(limit)
                 && self.fits(delay)
                 && self.plan.cancel != Some(Cancel::InAttempt(self.trace.attempts))
                 && !self.trace.is_breaker_open
-                && self.can_pay().is_ok()
+                && self.can_pay(true).is_ok()
         };
         let Some(delay) = self.plan.hedge.filter(may_hedge) else { return first };
         self.trace.hedges += 1;
-        self.pay();
-        let second = (delay + step.hedge_takes, step.hedge_result.clone());
-        let (sooner, later) = if first.0 <= second.0 { (first, second) } else { (second, first) };
-        if self.is_retried(&sooner.1) { later } else { sooner }
+        self.pay(true);
+        let second = copy(delay + step.hedge_takes, &step.hedge_result);
+        let (decisive, hint) = (first.decisive.clone(), first.hint.max(second.hint));
+        let is_first_sooner = first.takes <= second.takes;
+        let (sooner, later) = if is_first_sooner { (first, second) } else { (second, first) };
+        if self.is_success(&sooner.result) || (is_first_sooner && !self.is_retried(&sooner.result))
+        {
+            sooner
+        } else if self.is_success(&later.result) {
+            later
+        } else {
+            Raced { decisive, hint, ..later }
+        }
+    }
+
+    fn is_success(&self, result: &Result<u8, DbError>) -> bool {
+        result.is_ok() && !self.is_retried(result)
     }
 
     fn is_retried(&self, result: &Result<u8, DbError>) -> bool {
@@ -143,20 +173,25 @@ impl Model<'_> {
         ends.into_iter().flatten().all(|end| self.now + wait < end)
     }
 
-    fn can_pay(&self) -> Result<(), Reason> {
+    fn can_pay(&self, takes_token: bool) -> Result<(), Reason> {
         match (self.trace.scope_retries_left, self.trace.tokens_left) {
             (Some(0), _) => Err(Reason::MaxRetries),
-            (_, Some(0)) => Err(Reason::BudgetExhausted),
+            (_, Some(0)) if takes_token => Err(Reason::BudgetExhausted),
             _ => Ok(()),
         }
     }
 
-    fn pay(&mut self) {
-        self.trace.tokens_left = self.trace.tokens_left.map(|left| left - 1);
+    fn pay(&mut self, takes_token: bool) {
+        self.trace.tokens_left = self.trace.tokens_left.map(|left| left - u32::from(takes_token));
         self.trace.scope_retries_left = self.trace.scope_retries_left.map(|left| left - 1);
     }
 
-    fn retry(&mut self, result: &Result<u8, DbError>) -> Result<Duration, Reason> {
+    fn retry(
+        &mut self,
+        result: &Result<u8, DbError>,
+        hint: Duration,
+        takes_token: bool,
+    ) -> Result<Duration, Reason> {
         let (plan, attempt) = (self.plan, self.trace.attempts);
         let (rule, waits): (_, &[u64]) = match result {
             Ok(_) => ("not yet", &[2, 2]),
@@ -171,8 +206,8 @@ impl Model<'_> {
         let wait = waits.get(*count as usize).filter(|_| plan.max_retries != Some(total));
         *count += 1;
         let wait = match (wait.ok_or(Reason::MaxRetries)?, result) {
-            (_, Err(Busy { wait })) if *wait > millis(9) => return Err(Reason::MaxAfter),
-            (_, Err(Busy { wait })) if !wait.is_zero() => *wait,
+            (_, Err(Busy { .. })) if hint > millis(9) => return Err(Reason::MaxAfter),
+            _ if !hint.is_zero() => hint,
             (wait, _) => millis(*wait),
         };
         if !self.fits(wait) {
@@ -182,13 +217,13 @@ impl Model<'_> {
         } else if self.trace.is_breaker_open && plan.breaker.is_some_and(|it| wait < it.open_for) {
             return Err(Reason::BreakerOpen);
         }
-        self.can_pay()?;
+        self.can_pay(takes_token)?;
         self.trace.hooks.push((attempt, wait));
         self.now += plan.hook_takes;
         if !self.fits(wait) {
             return Err(Reason::MaxDuration);
         }
-        self.pay();
+        self.pay(takes_token);
         self.trace.events.push(format!("retrying {attempt} {wait:?}"));
         self.now += wait;
         Ok(wait)

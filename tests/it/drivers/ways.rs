@@ -153,6 +153,8 @@ with_rules! {
         #[retro(
             on = Ok(NOT_YET) => constant(2ms).max_retries(2),
             max_retries = self.0.plan.max_retries,
+            timeout = None,
+            deadline = None,
         )]
         pub fn blocking_method(&mut self) -> Result<u8, DbError> {
             self.0.blocking_attempt()
@@ -194,7 +196,7 @@ pub async fn layered(caller: &Caller<DbError>, stage: &Stage) -> Result<u8, DbEr
 
 pub fn overruled(stage: &Arc<Stage>) -> Caller<DbError> {
     let hooked = Arc::clone(stage);
-    let caller = with_rules!(caller!(max_retries = 1, reset_after = 1ms, timeout = 1ms => BadConn));
+    let caller = with_rules!(caller!(max_retries = 1, reset_after = 1ms, timeout = 2ms => BadConn));
     let open = Breaker::new(1, 1, millis(1));
     open.force_open();
     (caller

@@ -1,11 +1,9 @@
-#![deny(deprecated)]
-
 type Reply = std::pin::Pin<Box<dyn Future<Output = std::io::Result<u8>>>>;
 
 #[retro::retro(on = _ => constant(1s))]
-pub fn fetch(mirror: Option<fn() -> Reply>) -> Reply {
+pub fn fetch(mirror: Option<fn(Option<u16>) -> Reply>) -> Reply {
     if let Some(mirror) = mirror {
-        return mirror();
+        return mirror("80".parse().ok());
     }
     Box::pin(async { Ok(std::fs::read("cache")?[0]) })
 }

@@ -17,6 +17,7 @@ use super::rules::Rules;
 use crate::declaration::{Action, Declaration};
 use crate::function::{Output, Site};
 
+#[derive(Clone, Copy)]
 pub struct RetryLoop<'a> {
     pub policy: &'a Declaration,
     pub paths: &'a Paths,
@@ -74,16 +75,10 @@ impl RetryLoop<'_> {
         self.policy.rules.iter().any(|rule| is_opaque(&rule.action))
     }
 
-    fn may_start_afresh(&self) -> bool {
-        self.policy.progress.is_some()
-            || self.policy.reset_after.is_some()
-            || self.policy.caller.is_some()
-    }
-
     fn begin(&self) -> TokenStream {
         let (policy, private) = (self.policy, &self.paths.private);
         let count = policy.rules.len();
-        let counts = match self.has_sequences() || self.may_start_afresh() {
+        let counts = match self.has_sequences() || self.policy.may_start_afresh() {
             true => generate!(#private::BoxedCounts::NEW),
             false => generate!(#private::FixedCounts::<#count>::NEW),
         };
@@ -126,10 +121,10 @@ impl RetryLoop<'_> {
     /// What is read before the rules, to see if the call starts afresh.
     fn read_progress(&self) -> TokenStream {
         let progress = self.policy.progress.as_ref().map(|value| {
-            let may_retry_ok = self.policy.has_ok_rules() || self.policy.caller.is_some();
+            let may_retry_ok = self.policy.may_retry_ok();
             generate!(let attempted = attempted.progress(#may_retry_ok, &mut progress, || #value);)
         });
-        let restart = (self.has_sequences() && self.may_start_afresh()).then(|| {
+        let restart = (self.has_sequences() && self.policy.may_start_afresh()).then(|| {
             let options = self.early_options();
             generate!(let attempted = attempted.restart_sequences(&mut call, #options);)
         });

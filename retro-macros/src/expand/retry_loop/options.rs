@@ -11,7 +11,7 @@ use syn::ext::IdentExt;
 
 use super::RetryLoop;
 use crate::declaration::Value;
-use crate::expand::strategy;
+use crate::expand::{lasting, strategy};
 use crate::tokens::borrowed;
 
 impl RetryLoop<'_> {
@@ -46,10 +46,8 @@ impl RetryLoop<'_> {
             options.extend(generate!(.with_max_retries(#limit)));
         }
         // A time that is written as `None` still replaces a shared one.
-        for (name, time) in self
-            .times()
-            .into_iter()
-            .filter(|(name, time)| time.is_some() || policy.option(name).is_some())
+        for (name, time) in
+            self.times().into_iter().filter(|(name, _)| policy.option(name).is_some())
         {
             let (setter, variable) =
                 (format_ident!("with_{name}", span = Span::mixed_site()), local(name));
@@ -60,7 +58,10 @@ impl RetryLoop<'_> {
             options.extend(generate!(.#setter(#time)));
         }
         options
-            .extend(policy.breaker.as_ref().map(borrowed).map(|it| generate!(.with_breaker(#it))));
+            .extend(lasting::breaker(policy, self.paths).map(|it| generate!(.with_breaker(#it))));
+        options.extend(
+            (self.may_have_breaker() && !policy.rules.is_empty()).then(|| generate!(.with_rules())),
+        );
         options.extend(self.token().map(|token| generate!(.with_cancel(#token))));
         if cfg!(feature = "events") {
             let function = self.name.unraw().to_string();
@@ -82,7 +83,7 @@ impl RetryLoop<'_> {
     pub(super) fn options(&self) -> TokenStream {
         let mut options = self.early_options();
         options.extend(
-            self.policy.budget.as_ref().map(borrowed).map(|it| generate!(.with_budget(#it))),
+            lasting::budget(self.policy, self.paths).map(|it| generate!(.with_budget(#it))),
         );
         options
     }

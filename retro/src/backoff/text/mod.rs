@@ -120,6 +120,10 @@ fn modify<'a>(strategy: BackoffStrategy, call: &Call<'a>) -> Result<BackoffStrat
         "after" => strategy.after(call.duration()?),
         "max_after" => strategy.max_after(call.duration()?),
         "spare_breaker" => call.take("").map(|[]| strategy.spare_breaker())?,
+        "max_attempts" => {
+            let cause = "retro counts the retries after the first attempt; write `max_retries`, with one less";
+            return Err(Mistake::at(call.written, cause.to_owned()));
+        }
         name @ ("max_duration" | "reset_after" | "timeout" | "deadline" | "hedge") => {
             let cause =
                 format!("`{name}` spans all rules, so it is no part of a backoff; remove it");

@@ -19,7 +19,7 @@ pub type Describer<E> = Option<fn(&E) -> ErrorText<'_>>;
 pub struct Attempted<T, E, R = ErrorRulesOnly> {
     pub(super) result: Result<T, E>,
     /// Boxed, as a success would otherwise copy its room from step to step.
-    pub(super) matched: Option<Box<Matched>>,
+    pub(crate) matched: Option<Box<Matched>>,
     pub(super) facts: Facts<E>,
     own_rules: PhantomData<R>,
 }
@@ -114,7 +114,7 @@ impl<T, E> Attempted<T, E> {
     ) -> Self {
         if call.counts.attempt() > 1 {
             let facts = self.facts;
-            cold(move || call.start_afresh_if_earned(facts, options));
+            cold(move || _ = call.start_afresh_if_earned(facts, options));
         }
         self
     }
@@ -163,17 +163,20 @@ impl<T, E, R> Attempted<T, E, R> {
         self
     }
 
-    /// Whether a backoff rule matches it, so that a copy which is still running may do better.
-    #[cold]
-    pub fn is_failure(&self, options: Options<'_, impl Shared<E, Output: Serves<T>>>) -> bool {
-        let shared = || match &self.result {
-            Ok(_) => options.shared_ok_rules(&self.result),
-            Err(error) => options.shared_error_rules(Some(error), false).boxed(),
-        };
-        match &self.matched {
-            Some(own) => matches!(**own, Matched::Backoff(..)),
-            None => matches!(shared().as_deref(), Some(Matched::Backoff(..))),
+    /// Tries the shared rules now, for a race that cannot leave that to the next step.
+    pub(crate) fn shared_rules(
+        mut self,
+        options: Options<'_, impl Shared<E, Output: Serves<T>>>,
+    ) -> Self {
+        if let (None, Err(error)) = (&self.matched, &self.result) {
+            self.matched =
+                options.shared_error_rules(Some(error), self.facts.end != End::Returned).boxed();
         }
+        self.shared_ok_rules(options)
+    }
+
+    pub(crate) fn is_success(&self) -> bool {
+        self.result.is_ok() && !self.matched.as_deref().is_some_and(Matched::is_backoff)
     }
 }
 

@@ -95,12 +95,17 @@ impl BoxedCounts {
     pub const NEW: Self = Self(ManuallyDrop::new(None));
 
     /// Starts the custom sequence of a function's own rule, unless an earlier retry has.
-    pub fn start<I>(&mut self, position: usize, factory: impl FnOnce() -> I)
+    ///
+    /// Under a hedge, a copy meets its rule before it is known whether the call starts afresh. So it
+    /// `needs_spare`: a new sequence for that case.
+    pub fn start<I>(&mut self, position: usize, needs_spare: bool, factory: impl FnOnce() -> I)
     where
         I: IntoIterator<Item = Duration>,
         I::IntoIter: Send + 'static,
     {
-        self.history().entry(Key::Own(position)).sequence.start(|| Box::new(factory().into_iter()));
+        let sequence = &mut self.history().entry(Key::Own(position)).sequence;
+        let factory = || Box::new(factory().into_iter()) as _;
+        if needs_spare { sequence.start_with_spare(factory) } else { sequence.start(factory) }
     }
 
     fn history(&mut self) -> &mut History {
@@ -145,8 +150,10 @@ impl Counts for BoxedCounts {
     fn start_afresh(&mut self, now: Duration) {
         let history = self.history();
         (history.retries, history.times.fresh_start) = (0, now);
-        // One with no retry yet may hold the sequence that the rules have just started.
-        history.rules.retain(|entry| entry.retries == 0 && !entry.sequence.is_begun());
+        for entry in &mut history.rules {
+            entry.retries = 0;
+            entry.sequence.restart();
+        }
     }
 
     #[inline]

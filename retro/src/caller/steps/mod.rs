@@ -73,6 +73,7 @@ struct Grant {
     rule: RuleId,
     attempt: u64,
     wait: Duration,
+    takes_token: bool,
 }
 
 /// For [`Call::before_attempt`], where the call has no breaker of its own.
@@ -138,7 +139,7 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         let Attempted { result, matched, facts, .. } = attempted.shared_ok_rules(options);
         let failed = match result {
             Ok(value) => {
-                let is_retried = matches!(matched.as_deref(), Some(Matched::Backoff(..)));
+                let is_retried = matched.as_deref().is_some_and(Matched::is_backoff);
                 match if is_retried { R::Output::<T, S::Output>::hold(value) } else { Err(value) } {
                     Ok(held) => Ok(held),
                     Err(value) => {
@@ -180,38 +181,48 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
             End::Deadline => Matched::Nothing,
             end => own.unwrap_or_else(|| options.shared_error_rules(error, end == End::Timeout)),
         };
+        // Work that got somewhere is no sign of an outage, so it costs no token and opens no breaker.
+        let is_fresh_start = self.start_afresh_if_earned(facts, options);
         if let Some(breaker) = options.breaker() {
-            match matched.fails_breaker(facts.end != End::Returned) {
+            let fails_by_default = facts.end != End::Returned || !options.has_rules();
+            match !is_fresh_start && matched.fails_breaker(fails_by_default) {
                 true => breaker.record(facts.snapshot, true),
                 false => breaker.record_success(facts.snapshot),
             }
         }
-        self.start_afresh_if_earned(facts, options);
         let (rule, reason) = match matched {
             Matched::Nothing if facts.end == End::Deadline => (None, Reason::MaxDuration),
             Matched::Nothing => (None, Reason::NotRetriable),
             Matched::Stop(label) => (Some(label), Reason::NotRetriable),
-            Matched::Backoff(rule, strategy) => match self.grant(rule, &strategy, options) {
-                Ok(grant @ Grant { attempt, wait, .. }) => {
-                    options.run_shared_hook(Retry { attempt, delay: wait, error });
-                    return Ok(grant);
+            Matched::Backoff(rule, strategy) => {
+                match self.grant(rule, &strategy, !is_fresh_start, options) {
+                    Ok(grant @ Grant { attempt, wait, .. }) => {
+                        options.run_shared_hook(Retry { attempt, delay: wait, error });
+                        return Ok(grant);
+                    }
+                    Err(reason) => (Some(rule.label), reason),
                 }
-                Err(reason) => (Some(rule.label), reason),
-            },
+            }
         };
         Err(self.give_up(rule, reason, options.text(error, facts.describe), options))
     }
 
     /// It is safe to repeat. An expansion also calls it ahead of rules that may start a `custom`
     /// sequence, as only they can make that sequence anew.
-    fn start_afresh_if_earned<E>(&mut self, facts: Facts<E>, options: Options<'_, impl Copy>) {
+    fn start_afresh_if_earned<E>(
+        &mut self,
+        facts: Facts<E>,
+        options: Options<'_, impl Copy>,
+    ) -> bool {
         let stopwatch = self.clock.read();
         let ran_for = || stopwatch.elapsed().saturating_sub(self.counts.times().attempt_start);
         let was_healthy = facts.end == End::Returned
             && options.reset_after().is_some_and(|time| ran_for() >= time);
-        if facts.has_progressed || was_healthy {
+        let is_earned = facts.has_progressed || was_healthy;
+        if is_earned {
             self.counts.start_afresh(stopwatch.elapsed());
         }
+        is_earned
     }
 
     /// The budget is asked last, so that a retry which anything else refuses takes no token.
@@ -219,6 +230,7 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         &mut self,
         rule: RuleId,
         strategy: &BackoffStrategy,
+        takes_token: bool,
         options: Options<'_, impl Copy>,
     ) -> Result<Grant, Reason> {
         if !options.can_repeat || self.counts.retries() >= options.max_retries() {
@@ -233,7 +245,8 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         if options.breaker().is_some_and(|breaker| breaker.is_open_after(wait)) {
             return Err(Reason::BreakerOpen);
         }
-        pay(options).map(|()| Grant { rule, attempt: self.counts.attempt(), wait })
+        pay(options.budget().filter(|_| takes_token))?;
+        Ok(Grant { rule, attempt: self.counts.attempt(), wait, takes_token })
     }
 
     /// Step 3. The failed result is gone before the wait begins, unless the call keeps its error.
@@ -259,12 +272,12 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
     /// Counts and reports a retry, or gives back what it took if its wait no longer fits the time.
     fn confirm(
         &mut self,
-        Grant { rule, attempt, wait }: Grant,
+        Grant { rule, attempt, wait, takes_token }: Grant,
         text: Option<ErrorText<'_>>,
         options: Options<'_, impl Copy>,
     ) -> Result<Duration, Reason> {
         if let Err(reason) = self.check_time(wait, options) {
-            options.budget().into_iter().for_each(Budget::refund);
+            options.budget().filter(|_| takes_token).into_iter().for_each(Budget::refund);
             scopes::give_retry_back();
             return Err(self.give_up(Some(rule.label), reason, text, options));
         }
@@ -311,7 +324,7 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         let may_start = self.check_time(Duration::ZERO, options).is_ok()
             && !options.cancel.is_cancelled()
             && options.breaker().is_none_or(Breaker::is_closed)
-            && pay(options).is_ok();
+            && pay(options.budget()).is_ok();
         if may_start {
             options.report(CallEvent::Hedge { attempt: self.counts.attempt() }, None);
         }
@@ -365,11 +378,11 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
 }
 
 /// Takes a retry from the scopes and a token from the budget, or neither.
-fn pay(options: Options<'_, impl Copy>) -> Result<(), Reason> {
+fn pay(budget: Option<&Budget>) -> Result<(), Reason> {
     if !scopes::take_retry() {
         return Err(Reason::MaxRetries);
     }
-    if options.budget().is_some_and(|budget| !budget.withdraw()) {
+    if budget.is_some_and(|budget| !budget.withdraw()) {
         scopes::give_retry_back();
         return Err(Reason::BudgetExhausted);
     }

@@ -21,6 +21,7 @@ pub struct Options<'a, S = ()> {
     caller: S,
     /// Those of `caller`, for code that does not know the error's type.
     pub(super) settings: Option<&'a Settings>,
+    has_rules: bool,
     max_retries: Option<u64>,
     max_duration: Option<Option<Duration>>,
     pub(super) deadline: Option<Option<Duration>>,
@@ -97,6 +98,7 @@ impl<'a, S: Copy> Options<'a, S> {
         Self {
             caller,
             settings,
+            has_rules: false,
             max_retries: None,
             max_duration: None,
             deadline: None,
@@ -118,6 +120,16 @@ impl<'a, S: Copy> Options<'a, S> {
         deadline, with_deadline;
         timeout, with_timeout;
         reset_after, with_reset_after;
+    }
+
+    /// Says that the call has rules of its own. Only a breaker needs to know.
+    #[inline(always)]
+    pub fn with_rules(self) -> Self {
+        Self { has_rules: true, ..self }
+    }
+
+    pub(super) fn has_rules(&self) -> bool {
+        self.has_rules || self.settings.is_some_and(|shared| shared.has_rules)
     }
 
     #[inline(always)]

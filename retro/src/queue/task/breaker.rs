@@ -13,16 +13,18 @@ pub fn admit(breaker: &Breaker) -> Result<Permit, Outcome> {
 }
 
 /// Tells a task's breaker of a failed attempt, and gives the least that the job should wait.
+///
+/// `fails_by_default` is for an attempt that timed out, and for a task that has no rule.
 pub fn tell_breaker(
     breaker: &Breaker,
     permit: Permit,
     verdict: &Verdict,
-    timed_out: bool,
+    fails_by_default: bool,
 ) -> Duration {
     let matched = match verdict {
         Verdict::Rule(matched) => matched,
         Verdict::Reject | Verdict::Requeue(_) => &Matched::Nothing,
     };
-    breaker.record(permit.snapshot, matched.fails_breaker(timed_out));
+    breaker.record(permit.snapshot, matched.fails_breaker(fails_by_default));
     breaker.stays_open_for().map_or(Duration::ZERO, |wait| breaker.spread(wait))
 }

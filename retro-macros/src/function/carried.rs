@@ -1,0 +1,89 @@
+//! The `mut` parameters, in which a retry would see what the failed attempt left.
+
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::ToTokens;
+
+use super::{Function, Site};
+use crate::declaration::Declaration;
+use crate::errors::Errors;
+use crate::tokens::{MOVED_SELF, flatten, is_punct, is_word, mentions, reads};
+
+/// Each must be listed in `carry`, or be read by `progress`.
+pub fn check_carried(policy: &Declaration, function: &Function, site: &Site, errors: &mut Errors) {
+    let parameters = mutable_parameters(function, site);
+    let spelt = |name: &Ident| name.to_string().replace(MOVED_SELF, "self");
+    for name in policy.carry.iter().filter(|name| !parameters.contains(name)) {
+        errors.add(
+            name,
+            format!("there is no `mut {}` parameter to carry; remove it from `carry`", spelt(name)),
+        );
+    }
+    let is_carried = |name: &Ident| {
+        policy.carry.contains(name)
+            || policy.progress.as_ref().is_some_and(|value| reads(value.clone(), name))
+    };
+    // One that only a hook uses is no attempt's to change.
+    let body = if site.in_async_trait { &site.attempt } else { &function.body };
+    let is_at_risk = |name: &&Ident| {
+        policy.can_retry() && !is_carried(name) && mentions(body.stream(), &name.to_string())
+    };
+    for parameter in parameters.iter().filter(is_at_risk) {
+        let name = spelt(parameter);
+        let copy = if name == "self" { "this" } else { &name };
+        errors.add(parameter, format!(
+            "a retry would see what the failed attempt left in `{name}`\n\
+             remove `mut` and begin the body with `let mut {copy} = {name}.clone();`, or keep its changes \
+             with `carry = {name}`"
+        ));
+    }
+}
+
+fn mutable_parameters(function: &Function, site: &Site) -> Vec<Ident> {
+    let mut patterns: Vec<_> =
+        function.signature.inputs.iter().map(|input| flatten(input.to_token_stream())).collect();
+    // async-trait takes `mut` off the parameters, and binds them again ahead of the body.
+    if site.in_async_trait {
+        let statements =
+            site.set_up().flat_map(|tokens| tokens.split(|token| is_punct(Some(token), ';')));
+        let from_let = |tokens: &[TokenTree]| {
+            Some(tokens[tokens.iter().rposition(|it| is_word(Some(it), "let"))?..].to_vec())
+        };
+        patterns.extend(statements.filter_map(from_let));
+    }
+    // It also writes `let mut __self` for `&mut self`, and gives a pattern's value a name of its own.
+    let lends_self = function
+        .signature
+        .receiver()
+        .is_some_and(|it| is_punct(flatten(it.to_token_stream()).first(), '&'));
+    let is_generated =
+        |name: &Ident| (lends_self && name == MOVED_SELF) || name.to_string().starts_with("__arg");
+    let names = patterns.iter().flat_map(|tokens| mutable_bindings(before_type(tokens)));
+    names.filter(|name| !is_generated(name)).collect()
+}
+
+/// The pattern, which ends at the `:` of its type or the `=` of its value.
+fn before_type(tokens: &[TokenTree]) -> TokenStream {
+    let is_colon = |at: Option<usize>| is_punct(at.and_then(|at| tokens.get(at)), ':');
+    let is_end = |at: usize| {
+        is_punct(tokens.get(at), '=')
+            || (is_colon(Some(at)) && !is_colon(at.checked_sub(1)) && !is_colon(Some(at + 1)))
+    };
+    (0..tokens.len()).take_while(|&at| !is_end(at)).map(|at| tokens[at].clone()).collect()
+}
+
+fn mutable_bindings(pattern: TokenStream) -> Vec<Ident> {
+    let (tokens, mut names) = (flatten(pattern), Vec::new());
+    for (at, token) in tokens.iter().enumerate() {
+        let back = |steps| tokens.get(at.checked_sub(steps)?);
+        // `&mut self` and `&'a mut self` bind nothing mutably.
+        let is_reference = is_punct(back(2), '&') || is_punct(back(3), '\'');
+        match token {
+            TokenTree::Group(group) => names.extend(mutable_bindings(group.stream())),
+            TokenTree::Ident(name) if is_word(back(1), "mut") && !is_reference => {
+                names.push(name.clone())
+            }
+            _ => {}
+        }
+    }
+    names
+}

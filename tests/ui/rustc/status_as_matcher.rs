@@ -1,0 +1,6 @@
+#[retro::retro(on = reqwest::StatusCode::BAD_GATEWAY => standard())]
+pub fn run() -> reqwest::Result<()> {
+    Ok(())
+}
+
+fn main() {}

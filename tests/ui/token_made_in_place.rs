@@ -1,0 +1,6 @@
+#[retro::retro(on = _ => standard(), cancel = retro::CancellationToken::new())]
+pub fn run() -> std::io::Result<()> {
+    Ok(())
+}
+
+fn main() {}
