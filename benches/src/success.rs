@@ -86,6 +86,14 @@ macro_rules! shape {
                 Ok(fetch::<$error>(id).await? + 1)
             }
 
+            fn block(id: u64) -> impl Future<Output = Outcome> {
+                retro::retry!(error = $error, $($policy)*, async move { Ok(fetch::<$error>(id).await? + 1) })
+            }
+
+            fn blocking_block(id: u64) -> Outcome {
+                retro::retry!(error = $error, $($policy)*, || Ok(query::<$error>(id)? + 1))
+            }
+
             async fn caller(id: u64) -> Result<u64, retro::Error<$error>> {
                 CALLER.call_async(|| bare(id)).await
             }
@@ -157,6 +165,7 @@ macro_rules! shape {
                     awaited!("bare", bare),
                     awaited!("hand loop", by_hand),
                     awaited!("#[retro]", attribute),
+                    awaited!("retry!", block),
                     awaited!("caller =", shared),
                     awaited!("Caller", caller),
                     awaited!("backon", backon),
@@ -166,6 +175,7 @@ macro_rules! shape {
                     super::case!("bare", $sites, None, |id| blocking_bare(id)),
                     super::case!("hand loop", $sites, None, |id| blocking_by_hand(id)),
                     super::case!("#[retro]", $sites, None, |id| blocking_attribute(id)),
+                    super::case!("retry!", $sites, None, |id| blocking_block(id)),
                     super::case!("caller =", $sites, None, |id| blocking_shared(id)),
                     super::case!("Caller", $sites, None, |id| blocking_caller(id)),
                     super::case!("backon", $sites, None, |id| blocking_backon(id)),
@@ -198,7 +208,7 @@ shape!(three_rules, "three rules", Fault, sites = [0], rules = 3, deadline = Non
 {
     on = Fault::Busy => exponential(2, 10ms).cap(1s).max_retries(3),
     on = Fault::Reset => exponential(2, 10ms).cap(1s).max_retries(3),
-    on = Fault::Missing => exponential(2, 10ms).cap(1s).max_retries(3),
+    on = Fault::Missing => exponential(2, 10ms).cap(1s).max_retries(3)
 });
 
 shape!(string_error, "String in the error", Wordy, sites = [0], rules = 1, deadline = None,

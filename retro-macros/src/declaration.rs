@@ -9,6 +9,8 @@ use syn::{Pat, Type};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Macro {
     Attribute,
+    /// `retry!`
+    Block,
     Caller,
     Task,
 }
@@ -19,6 +21,7 @@ pub struct Declaration {
     /// The name of every option written, even where its value was refused.
     pub written: Vec<Ident>,
     pub max_retries: Option<Value<u64>>,
+    pub warn_after: Option<Value<u64>>,
     pub max_duration: Option<Value<Duration>>,
     pub progress: Option<TokenStream>,
     pub reset_after: Option<Value<Duration>>,
@@ -46,7 +49,8 @@ pub struct Declaration {
     pub caller: Option<TokenStream>,
     pub error: Option<Type>,
     pub output: Option<Type>,
-    pub task_name: Option<String>,
+    /// That of a task or a block.
+    pub name: Option<String>,
     pub caller_name: Option<TokenStream>,
     pub crate_path: Option<TokenStream>,
     /// Some option was refused, so an absent one may only be misspelt.
@@ -70,6 +74,7 @@ impl Declaration {
         }
         inherit! {
             "max_retries": max_retries;
+            "warn_after": warn_after;
             "max_duration": max_duration;
             "progress": progress;
             "reset_after": reset_after;
@@ -233,6 +238,7 @@ pub enum Generator {
 
 pub enum Jitter {
     Spread(Value<Duration>),
+    Fraction(Value<f64>),
     Equal,
     Full,
 }

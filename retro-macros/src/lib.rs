@@ -24,6 +24,14 @@ pub fn retro(attribute: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 #[proc_macro]
+pub fn retry(input: TokenStream) -> TokenStream {
+    let expand::Expansion { code, errors } = expand::block(input.into());
+    // An error that stands in for the value keeps rustc from complaining of its type too.
+    let errors = errors.0.into_iter().map(syn::Error::into_compile_error).collect::<Vec<_>>();
+    if errors.is_empty() { code } else { quote::quote!((#(#errors),*)) }.into()
+}
+
+#[proc_macro]
 pub fn caller(input: TokenStream) -> TokenStream {
     let tokens = expand::caller(input.into()).into_tokens();
     quote::quote!({ #tokens }).into()

@@ -30,6 +30,11 @@ pub fn is_word(token: Option<&TokenTree>, wanted: &str) -> bool {
     matches!(token, Some(TokenTree::Ident(ident)) if ident == wanted)
 }
 
+pub fn is_block(token: &TokenTree) -> bool {
+    let tokens = flatten(token.clone().into());
+    matches!(&*tokens, [TokenTree::Group(group)] if group.delimiter() == Delimiter::Brace)
+}
+
 /// A span for generated code: errors show at `span`, but its locals and lints are the macro's own.
 pub fn generated_at(span: Span) -> Span {
     Span::mixed_site().located_at(span)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 
 use crate::declaration::{
     Action, Backoff, Declaration, Generator, Jitter, Macro, Matcher, Subject, Value,
@@ -74,7 +74,7 @@ pub fn idle_options(policy: &Declaration, own: &[Ident], errors: &mut Errors) {
         policy.hedge.is_some() || policy.attempt.is_some() || policy.shared_attempt.is_some();
     for option in own {
         let cure = match &*option.to_string() {
-            "max_retries" | "on_retry" => "",
+            "max_retries" | "on_retry" | "warn_after" => "",
             "progress" | "reset_after" if policy.breaker.is_none() => "",
             "max_duration" if !is_time_read => ", or write `deadline` to drop a running attempt",
             _ => continue,
@@ -83,8 +83,24 @@ pub fn idle_options(policy: &Declaration, own: &[Ident], errors: &mut Errors) {
     }
 }
 
-/// `own` are the options that the function has not inherited from its `impl` block.
-pub fn blocking(policy: &Declaration, own: &[Ident], function: &Ident, errors: &mut Errors) {
+/// The options that do not suit the function or the block. `own` are those that it has not inherited
+/// from an `impl` block.
+pub fn site(
+    policy: &Declaration,
+    own: &[Ident],
+    function: Span,
+    is_async: bool,
+    errors: &mut Errors,
+) {
+    if let Some(cancel) = policy.option("cancel").filter(|_| !cfg!(feature = "tokio")) {
+        errors.add(cancel, "`cancel` needs retro's `tokio` feature, though not a runtime");
+    }
+    if !is_async {
+        blocking(policy, own, function, errors);
+    }
+}
+
+fn blocking(policy: &Declaration, own: &[Ident], function: Span, errors: &mut Errors) {
     const CANNOT_DROP: &str = "a blocking attempt cannot be dropped";
     for (name, time, why, cure) in [
         (
@@ -108,8 +124,8 @@ pub fn blocking(policy: &Declaration, own: &[Ident], function: &Ident, errors: &
     ] {
         match own.iter().find(|option| *option == name) {
             _ if time.is_none() => {}
-            Some(option) => errors.add(option, format!("`{name}` belongs on an async fn, because {why}\n{cure}")),
-            None => errors.add(function, format!(
+            Some(option) => errors.add(option, format!("`{name}` belongs on async code, because {why}\n{cure}")),
+            None => errors.add(Ident::new(name, function), format!(
                 "this method gets `{name}` from its `impl` block, but {why}\nwrite `#[retro({name} = None)]` on the method"
             )),
         }
@@ -123,7 +139,7 @@ pub fn no_hook_awaits(policy: &Declaration, errors: &mut Errors) {
         if let Some(asyncness) = &hook.asyncness {
             errors.add(
                 asyncness,
-                "an async hook belongs in `#[retro]` on an async fn; remove `async` here",
+                "an async hook belongs on an async fn or block; remove `async` here",
             );
         }
     }
@@ -273,6 +289,10 @@ fn shortest_wait(backoff: &Backoff) -> Option<Duration> {
     match backoff.jitter.as_ref().or(default_jitter) {
         None => Some(first.min(cap)),
         Some(Jitter::Spread(spread)) => Some(first.min(cap).saturating_sub(spread.literal?)),
+        Some(Jitter::Fraction(fraction)) => {
+            Duration::try_from_secs_f64(first.min(cap).as_secs_f64() * (1.0 - fraction.literal?))
+                .ok()
+        }
         Some(Jitter::Equal) => Some(first.min(cap) / 2),
         Some(Jitter::Full) => None,
     }

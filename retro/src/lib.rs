@@ -18,8 +18,9 @@
 //! }
 //! ```
 //!
-//! [`macro@retro`] is the attribute, and [`Caller`] is the same policy as a value. The manual is in
-//! the repository's `docs` folder.
+//! [`macro@retro`] is the attribute, with the reference of its rules. [`retry!`] takes the same for a few
+//! lines inside a function, and [`Caller`] is the policy as a value. The rest of the manual is in the
+//! repository's `docs` folder.
 //!
 //! # Features
 //!
@@ -28,6 +29,7 @@
 //! | `tokio` (default) | tokio's timer inside a tokio runtime, and `CancellationToken`. Async code needs no feature |
 //! | `tracing`, `metrics`, `observe` | Events as logs, as metrics, and for a closure of yours |
 //! | `serde` | [`BackoffStrategy`] as a string in a configuration file |
+//! | `stream` | `Caller::stream`, which reconnects and resumes |
 //! | `test-util` | `retro::test`, a virtual clock for tests |
 //! | `sqlx`, `reqwest`, `http` | Modules of those names, which know the errors worth retrying |
 //! | `tower`, `reqwest-middleware` | `retro::tower::RetryLayer`, and `retro::reqwest::RetryMiddleware` |
@@ -37,6 +39,7 @@
 //! | `cli` | The `retro` command, which inspects a queue |
 
 #![warn(missing_docs)]
+#![cfg_attr(docsrs, feature(doc_cfg), doc(auto_cfg(hide(feature = "__queue"))))]
 
 // Lets the crate use its own attribute.
 extern crate self as retro;
@@ -58,6 +61,7 @@ mod expansion;
 mod panics;
 mod platform;
 #[cfg(feature = "__queue")]
+#[cfg_attr(docsrs, doc(cfg(any(feature = "queue-sqlite", feature = "queue-postgres"))))]
 pub mod queue;
 mod redact;
 mod scope;
@@ -78,11 +82,11 @@ pub use caller::{Caller, Retries, Retry};
 pub use chain::{Joined, find};
 #[cfg(feature = "http")]
 pub use classify::http;
-pub use classify::io;
 #[cfg(feature = "reqwest")]
 pub use classify::reqwest;
 #[cfg(feature = "sqlx")]
 pub use classify::sqlx;
+pub use classify::{io, sqlstate};
 pub use error::{BreakerOpen, Cancelled, Error, Reason, TimedOut};
 #[cfg(feature = "observe")]
 pub use events::{Event, EventKind, observe};
@@ -121,7 +125,7 @@ pub use retro_macros::Transparent;
 /// Builds a [`Caller`] from the attribute's syntax, with the same checks.
 ///
 /// It takes `error = Type`, then `on`, `max_retries`, `max_duration`, `reset_after`, `timeout`,
-/// `deadline`, `budget`, `breaker`, `on_retry`, `name` and `crate`.
+/// `deadline`, `budget`, `breaker`, `on_retry`, `warn_after`, `name` and `crate`.
 ///
 /// It serves any success type, unless `output = Type`
 /// names the one that its `Ok` rules are for. An action that uses none of its matcher's bindings is
@@ -146,48 +150,61 @@ pub use retro_macros::Transparent;
 pub use retro_macros::caller;
 /// Retries a function, blocking or async, by the rules written beside it.
 ///
-/// The body runs until it succeeds, fails in a way that no rule retries, or reaches a limit. The
-/// function then returns the last attempt's result. Its signature does not change.
-///
-/// A rule is `on = MATCHER => ACTION`, and the first that matches wins. An action is `stop`, or a
-/// generator such as [`exponential`] followed by the modifiers of [`BackoffStrategy`]. The other
-/// options are `max_retries`, `max_duration`, `progress`, `reset_after`, `carry`, `timeout`,
-/// `deadline`, `hedge`, `cancel`, `budget`, `breaker`, `attempt`, `on_retry`, `on_give_up`, `caller` and `crate`.
-/// The manual's `docs/rules.md` and `docs/matching.md` are the reference.
-///
 /// On an `impl` block it shares its policy with each method that is marked `#[retro]`. A method's own
 /// rules come first, and its own options replace the block's.
+///
+// The pages name their links, and these definitions come before the pages' own.
+/// [matching]: #matching-errors
+/// [breaker]: Breaker
+/// [caller]: Caller
+/// [block]: retry!
+/// [task]: macro@task
+/// [deadline]: #options
+/// [hedge]: #options
+/// [executors]: crate#features
+/// [layer]: crate#features
+/// [stream]: Caller
+/// [holding]: macro@task
+///
+// The tests run the pages' examples, with the crates that those use.
+#[cfg_attr(all(doc, not(doctest)), doc = include_str!("../docs/rules.md"))]
+#[cfg_attr(all(doc, not(doctest)), doc = include_str!("../docs/matching.md"))]
+pub use retro_macros::retro;
+/// Retries a few lines inside a function, by the rules and options of [`macro@retro`].
+///
+/// The last argument is one attempt: an `async` block, which gives a future, or a closure with no
+/// parameters, which runs at once. `?` and `return` in it end the attempt. It borrows what it uses, mutably
+/// too. With `move`, that and what the options name move into the whole call, so that it can be spawned.
+///
+/// It has no `carry`, and two more options. `name = ".."` names it in events, in place of its module and
+/// line. `error = Type` is for a body that does not tell its error's type, such as `x?; Ok(())`.
 ///
 /// # Examples
 ///
 /// ```
-/// use std::io::{self, ErrorKind};
-/// use std::net::TcpStream;
+/// use std::io::{self, ErrorKind, Read};
 ///
-/// #[retro::retro(
-///     on = ErrorKind::PermissionDenied => stop,
-///     on = ErrorKind::ConnectionRefused => constant(1s).max_retries(3),
-///     on = _ => exponential(2, 10ms).cap(1s).full_jitter(),
-///     max_duration = 5s,
-/// )]
-/// fn connect(address: &str) -> io::Result<TcpStream> {
-///     TcpStream::connect(address)
+/// fn first_byte(source: &mut impl Read) -> io::Result<u8> {
+///     let mut byte = [0];
+///     retro::retry!(on = ErrorKind::WouldBlock => constant(1ms).max_retries(3), || source.read(&mut byte))?;
+///     Ok(byte[0])
 /// }
+/// assert_eq!(first_byte(&mut &b"retro"[..]).unwrap(), b'r');
 /// ```
-pub use retro_macros::retro;
+pub use retro_macros::retry;
 /// Declares a durable task: an async function whose jobs a [`Worker`](queue::Worker) runs.
-///
-/// *Feature `queue-sqlite` or `queue-postgres`.*
 ///
 /// Beside the function, which stays callable as a single attempt, it declares `name::job(..)` and
 /// `name::handler(..)`. Parameters marked `#[state]` go to `handler`. The others go to `job`, and
 /// are stored as a JSON object keyed by name.
 ///
 /// It takes `name`, `on`, `max_retries`, `max_duration`, `timeout`, `soft_timeout`, `concurrency`,
-/// `rate_limit`, `breaker`, `attempt` and `crate`. Its rules have two more actions, `reject` and
+/// `rate_limit`, `breaker`, `attempt`, `warn_after` and `crate`.
+/// Its rules have two more actions, `reject` and
 /// `requeue`, and a limit must bound each backoff. The error needs only `Display`. See [`queue`] for
 /// an example, and the manual's `docs/tasks.md` and `docs/controlling.md` for the reference.
 #[cfg(feature = "__queue")]
+#[cfg_attr(docsrs, doc(cfg(any(feature = "queue-sqlite", feature = "queue-postgres"))))]
 pub use retro_macros::task;
 /// Declares a durable task. It needs the feature `queue-sqlite` or `queue-postgres`.
 #[cfg(not(feature = "__queue"))]
@@ -196,8 +213,6 @@ pub use scope::Scope;
 #[cfg(feature = "test-util")]
 pub use time::test;
 /// tokio-util's token, for the `cancel` option and [`Caller::cancel_on`].
-///
-/// *Feature `tokio`.*
 #[cfg(feature = "tokio")]
 #[doc(no_inline)]
 pub use tokio_util::sync::CancellationToken;

@@ -245,3 +245,25 @@ fn any_mix_stays_within_its_bounds_in_any_order() {
         assert_eq!(seeded_waits(&generator, &modifiers, RETRIES), waits, "{case}");
     }
 }
+
+#[cfg(feature = "test-util")]
+#[test]
+fn jitter_by_spreads_evenly_within_its_fraction_and_under_the_cap() {
+    let _seeded = retro::test::VirtualClock::start();
+    let second = retro::constant(Duration::from_secs(1));
+    let capped = second.clone().cap(Duration::from_millis(1_100));
+    for (strategy, least, most) in [
+        (second.clone().jitter_by(0.5), 500, 1_499),
+        (capped.jitter_by(0.5), 500, 1_099),
+        (second.clone().jitter_by(7), 0, 1_999),
+        (second.clone().jitter_by(f64::NAN), 1_000, 1_000),
+        ("Constant(1s).Jitter_By( 0.25 )".parse().unwrap(), 750, 1_249),
+    ] {
+        let mut waits: Vec<_> =
+            strategy.delays().take(20_000).map(|wait| wait.as_millis()).collect();
+        waits.sort_unstable();
+        assert_eq!((waits[0], waits[19_999]), (least, most), "{strategy}");
+        assert!(waits[10_000].abs_diff((least + most) / 2) < 25, "{strategy}");
+    }
+    assert!(retro::constant(Duration::MAX).jitter_by(1).delays().next().is_some());
+}

@@ -6,6 +6,7 @@
 mod any;
 mod backoff;
 mod backoff_text;
+mod blocks;
 mod breaker;
 mod breaker_model;
 mod budget;
@@ -31,6 +32,7 @@ mod shapes;
 mod sharing;
 mod stacking;
 mod stacks;
+mod streams;
 #[cfg(all(feature = "test-util", feature = "tracing"))]
 mod telemetry;
 mod timeout;

@@ -10,6 +10,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    blocks: "docs/blocks.md",
     clients: "docs/clients.md",
     coming_from: "docs/coming-from.md",
     controlling: "docs/controlling.md",

@@ -1,7 +1,8 @@
 //! `#[retro]`
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
-use quote::{quote, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::ext::IdentExt;
 
 use super::retry_loop::RetryLoop;
 use super::{Expansion, Paths, docs, lasting};
@@ -32,7 +33,7 @@ pub fn attribute(mut attribute: TokenStream, item: TokenStream) -> Expansion {
     let paths = Paths::of(&policy);
     let code = match output.filter(|_| errors.is_empty() && !policy.incomplete) {
         Some(output) => {
-            let name = &function.signature.ident;
+            let name = &function.signature.ident.unraw().to_string().into_token_stream();
             let retry_loop =
                 RetryLoop { policy: &policy, paths: &paths, site: &site, output: &output, name };
             let futures = (site.in_returned_future && !site.in_async_trait)
@@ -147,9 +148,8 @@ fn check_fit(
     if let Some(constness) = &function.signature.constness {
         errors.add(constness, "a `const fn` cannot wait between attempts; remove `const`");
     }
-    if !site.is_async {
-        validate::blocking(policy, own, &function.signature.ident, errors);
-    } else if policy.hedge.is_some() {
+    validate::site(policy, own, function.signature.ident.span(), site.is_async, errors);
+    if site.is_async && policy.hedge.is_some() {
         for exclusive in function.exclusive_borrows() {
             errors.add(
                 exclusive,
@@ -160,9 +160,6 @@ fn check_fit(
     }
     if !policy.incomplete {
         check_carried(policy, function, site, errors);
-    }
-    if let Some(cancel) = policy.option("cancel").filter(|_| !cfg!(feature = "tokio")) {
-        errors.add(cancel, "`cancel` needs retro's `tokio` feature, though not a runtime");
     }
 }
 

@@ -67,6 +67,8 @@ fn build(policy: &Declaration, error: &Type, paths: &Paths) -> TokenStream {
             };
         }
     }
+    let warn_after = policy.warn_after.as_ref().map(|it| strategy::retry_limit(Some(it), paths));
+    caller.extend(warn_after.map(|retries| generate!(.warn_after(#retries))));
     caller.extend(policy.caller_name.as_ref().map(|name| generate!(.name(#name))));
     caller
         .extend(policy.budget.as_ref().map(|Lasting { written, .. }| generate!(.budget(#written))));

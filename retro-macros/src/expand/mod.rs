@@ -9,6 +9,7 @@ macro_rules! generate {
 }
 
 mod attribute;
+mod block;
 mod caller;
 mod docs;
 mod lasting;
@@ -21,6 +22,7 @@ mod transparent;
 use proc_macro2::{Ident, Span, TokenStream};
 
 pub use attribute::attribute;
+pub use block::block;
 pub use caller::caller;
 pub use task::task;
 pub use transparent::transparent;

@@ -9,6 +9,7 @@ use quote::quote_spanned;
 use super::{Paths, strategy};
 use crate::declaration::{Action, Backoff, Declaration, Generator, Matcher, Rule, Subject};
 use crate::function::ErrorType;
+use crate::text::text;
 use crate::tokens::{first_span, generated_at};
 
 pub struct Rules<'a> {
@@ -129,7 +130,8 @@ impl<'a> Rules<'a> {
                     |link| match link { #allow #unbound => true, _ => false }
                 };
                 // An error of the pattern's own type is not anyhow's, and the call is slow to check.
-                let may_hold = matcher.type_text.is_none() || matcher.type_text != self.error.text;
+                let may_hold = matcher.type_text.is_none()
+                    || matcher.type_text != self.error.written.clone().map(text);
                 let is_bare =
                     guard.is_none() && matcher.bindings.is_empty() && !matcher.has_bare_constant;
                 let sought = sought.as_ref().map(|sought| generate!(#sought));

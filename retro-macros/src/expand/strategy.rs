@@ -51,6 +51,8 @@ pub fn modified(mut strategy: TokenStream, backoff: &Backoff, paths: &Paths) -> 
             let spread = wait(spread);
             generate!(.jitter(#spread))
         }
+        Jitter::Fraction(Value { literal: Some(fraction), .. }) => generate!(.jitter_by(#fraction)),
+        Jitter::Fraction(Value { tokens, .. }) => generate!(.jitter_by(#tokens)),
         Jitter::Equal => generate!(.equal_jitter()),
         Jitter::Full => generate!(.full_jitter()),
     }));

@@ -31,8 +31,7 @@ pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
     }
 
     let paths = Paths::of(&policy);
-    let name =
-        policy.task_name.clone().unwrap_or_else(|| function.signature.ident.unraw().to_string());
+    let name = policy.name.clone().unwrap_or_else(|| function.signature.ident.unraw().to_string());
     let mut code =
         single_attempt(&function, &policy, &paths, &keep_used(&attribute, parameters.as_deref()));
     if let Some(parameters) = parameters.filter(|_| cfg!(feature = "queue")) {
@@ -187,12 +186,17 @@ impl Task<'_> {
         let (function, result) = (&self.function.signature.ident, &output.result);
         let limits = {
             let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
+            let warn_after = policy
+                .warn_after
+                .as_ref()
+                .map_or(generate!(0), |it| strategy::retry_limit(Some(it), paths));
             let [max_duration, timeout, soft_timeout] =
                 [&policy.max_duration, &policy.timeout, &policy.soft_timeout]
                     .map(|limit| strategy::time_limit(limit.as_ref(), paths));
             self.with_parameters(&generate! {
                 #private::task::TaskLimits {
                     max_retries: #max_retries,
+                    warn_after: #warn_after,
                     max_duration: #max_duration,
                     timeout: #timeout,
                     soft_timeout: #soft_timeout,

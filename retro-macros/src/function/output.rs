@@ -20,6 +20,8 @@ pub struct Output {
     pub result: TokenStream,
     pub span: Span,
     pub error: ErrorType,
+    /// Nothing but the body tells the error's type.
+    pub is_inferred: bool,
 }
 
 /// What can be seen of the error's type. An alias of `Result` may hide all of it.
@@ -27,12 +29,12 @@ pub struct Output {
 pub struct ErrorType {
     /// Then it cannot be downcast.
     pub borrows: bool,
-    pub text: Option<String>,
+    pub written: Option<TokenStream>,
 }
 
 impl ErrorType {
     pub fn of(error: &Type) -> Self {
-        Self { borrows: Output::borrows(error), text: Some(text(error.to_token_stream())) }
+        Self { borrows: Output::borrows(error), written: Some(error.to_token_stream()) }
     }
 }
 
@@ -45,10 +47,26 @@ impl Output {
                 "a retried function must return a `Result`\nadd `-> Result<(), YourError>`",
             );
         };
-        let mut result = (**returned).clone();
-        if is_future {
-            result = future_output(result);
+        let result = (**returned).clone();
+        Self::of_type(if is_future { future_output(result) } else { result }, is_future)
+    }
+
+    /// For a block, whose success type is always inferred.
+    pub fn of_error(error: Option<&Type>, span: Span) -> Self {
+        let written =
+            error.map_or_else(|| quote_spanned!(generated_at(span)=> _), ToTokens::to_token_stream);
+        Self {
+            result: quote_spanned!(generated_at(span)=> ::core::result::Result<_, #written>),
+            span,
+            error: ErrorType {
+                written: Some(written),
+                ..error.map(ErrorType::of).unwrap_or_default()
+            },
+            is_inferred: error.is_none(),
         }
+    }
+
+    pub fn of_type(mut result: Type, is_future: bool) -> syn::Result<Self> {
         let is_no_result = match ungrouped(&result) {
             Type::ImplTrait(_) if !is_future && Self::future_binding(&result).is_some() => {
                 return refuse(
@@ -75,10 +93,10 @@ impl Output {
             );
         }
 
-        let error = error_argument(&result).map(ErrorType::of).unwrap_or_default();
         BorrowFinder::default().visit_type_mut(&mut result);
+        let error = error_argument(&result).map(ErrorType::of).unwrap_or_default();
         let result = result.into_token_stream();
-        Ok(Self { span: first_span(&result), result, error })
+        Ok(Self { span: first_span(&result), result, error, is_inferred: false })
     }
 
     pub fn borrows(error: &Type) -> bool {

@@ -7,7 +7,7 @@
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 
 use super::{Function, Output, returned};
-use crate::tokens::{flatten, is_punct, is_word, regroup};
+use crate::tokens::{is_block, is_punct, is_word, regroup};
 
 pub struct Site {
     /// The groups around the attempt, outermost first.
@@ -29,15 +29,19 @@ struct Frame {
 type Finder = fn(&[TokenTree]) -> Option<usize>;
 
 impl Site {
-    pub fn find(function: &Function) -> Self {
-        let signature = &function.signature;
-        let mut site = Self {
+    pub fn of_block(attempt: Group, is_async: bool) -> Self {
+        Self {
             frames: Vec::new(),
-            attempt: function.body.clone(),
-            is_async: signature.asyncness.is_some(),
+            attempt,
+            is_async,
             in_returned_future: false,
             in_async_trait: false,
-        };
+        }
+    }
+
+    pub fn find(function: &Function) -> Self {
+        let signature = &function.signature;
+        let mut site = Self::of_block(function.body.clone(), signature.asyncness.is_some());
         // One look at the text spares nearly every body the searches.
         let text = function.body.to_string();
         let is_instrumented = text.contains(TRACING_MARK);
@@ -62,13 +66,7 @@ impl Site {
 
     /// The site in one of the `async` blocks that a function returns.
     pub fn in_future(block: Group) -> Self {
-        let mut site = Self {
-            frames: Vec::new(),
-            attempt: block,
-            is_async: true,
-            in_returned_future: true,
-            in_async_trait: false,
-        };
+        let mut site = Self { in_returned_future: true, ..Self::of_block(block, true) };
         site.search(instrumented_body);
         site
     }
@@ -192,9 +190,4 @@ fn instrumented_body(tokens: &[TokenTree]) -> Option<usize> {
     let [.., TokenTree::Group(marked), body] = tokens else { return None };
     let is_marked = is_word(marked.stream().into_iter().nth(1).as_ref(), TRACING_MARK);
     (is_marked && is_block(body)).then_some(tokens.len() - 1)
-}
-
-fn is_block(token: &TokenTree) -> bool {
-    let tokens = flatten(token.clone().into());
-    matches!(&*tokens, [TokenTree::Group(group)] if group.delimiter() == Delimiter::Brace)
 }

@@ -11,10 +11,11 @@ use crate::errors::{Errors, refuse, unknown};
 
 const GENERATORS: [&str; 7] =
     ["constant", "linear", "exponential", "fibonacci", "random", "standard", "custom"];
-pub const MODIFIERS: [&str; 8] = [
+pub const MODIFIERS: [&str; 9] = [
     "max_retries",
     "cap",
     "jitter",
+    "jitter_by",
     "equal_jitter",
     "full_jitter",
     "after",
@@ -204,6 +205,10 @@ fn modify(backoff: &mut Backoff, call: Call) -> syn::Result<()> {
             }
             backoff.jitter = Some(Jitter::Spread(value::duration(spread)?));
         }
+        "jitter_by" => {
+            let [fraction] = call.take("0.5")?;
+            backoff.jitter = Some(Jitter::Fraction(value::fraction(fraction)?));
+        }
         "max_attempts" => {
             let retries =
                 value::as_retries(call.arguments.and_then(|mut arguments| arguments.pop()));
@@ -235,8 +240,9 @@ fn modify(backoff: &mut Backoff, call: Call) -> syn::Result<()> {
 }
 
 fn check_is_new(name: &Ident, given: &[Ident], errors: &mut Errors) {
-    let is_jitter =
-        |name: &Ident| ["jitter", "equal_jitter", "full_jitter"].iter().any(|kind| name == kind);
+    let is_jitter = |name: &Ident| {
+        ["jitter", "jitter_by", "equal_jitter", "full_jitter"].iter().any(|kind| name == kind)
+    };
     if let Some(first) = given.iter().find(|first| *first == name) {
         errors.add(first, format!("`{name}` is first given here"));
         errors.add(name, format!("`{name}` is given twice; keep one"));

@@ -1,6 +1,7 @@
 //! From an attribute's tokens to a [`Declaration`]. A refused option does not hide the ones after it.
 
 mod action;
+pub mod body;
 pub mod duration;
 mod lasting;
 mod matcher;

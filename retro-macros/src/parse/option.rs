@@ -7,36 +7,40 @@ use syn::parse::ParseStream;
 use syn::{Expr, LitStr, Path, Token};
 
 use super::{RULE_EXAMPLE, action, lasting, matcher, value};
-use crate::declaration::{Declaration, Hook, Macro, Rule};
+use crate::declaration::Macro::{self, Attribute, Block, Caller, Task};
+use crate::declaration::{Declaration, Hook, Rule};
 use crate::errors::{Errors, list, refuse, unknown};
 use crate::text::text;
 
-const ALL: &[Macro] = &[Macro::Attribute, Macro::Caller, Macro::Task];
+const ALL: &[Macro] = &[Attribute, Block, Caller, Task];
+const CALLS: &[Macro] = &[Attribute, Block, Caller];
+const LOOPS: &[Macro] = &[Attribute, Block];
 
 /// Each option, the macros that take it, and an example value.
 const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("on", ALL, "Timeout => constant(1s).max_retries(3)"),
     ("max_retries", ALL, "3"),
     ("max_duration", ALL, "5s"),
-    ("progress", &[Macro::Attribute], "*offset"),
-    ("carry", &[Macro::Attribute], "offset"),
-    ("reset_after", &[Macro::Attribute, Macro::Caller], "1m"),
+    ("progress", LOOPS, "*offset"),
+    ("carry", &[Attribute], "offset"),
+    ("reset_after", CALLS, "1m"),
     ("timeout", ALL, "2s"),
-    ("deadline", &[Macro::Attribute, Macro::Caller], "5s"),
-    ("hedge", &[Macro::Attribute], "50ms"),
-    ("soft_timeout", &[Macro::Task], "25s"),
-    ("concurrency", &[Macro::Task], "20"),
-    ("rate_limit", &[Macro::Task], "(100, 1m)"),
-    ("cancel", &[Macro::Attribute], "token"),
-    ("budget", &[Macro::Attribute, Macro::Caller], "&BUDGET"),
+    ("deadline", CALLS, "5s"),
+    ("hedge", LOOPS, "50ms"),
+    ("soft_timeout", &[Task], "25s"),
+    ("concurrency", &[Task], "20"),
+    ("rate_limit", &[Task], "(100, 1m)"),
+    ("cancel", LOOPS, "token"),
+    ("budget", CALLS, "&BUDGET"),
     ("breaker", ALL, "&BREAKER"),
-    ("attempt", &[Macro::Attribute, Macro::Task], "attempt"),
-    ("on_retry", &[Macro::Attribute, Macro::Caller], "|retry| log(retry.delay())"),
-    ("on_give_up", &[Macro::Attribute], "|_| Ok(fallback())"),
-    ("caller", &[Macro::Attribute], "&self.caller"),
-    ("error", &[Macro::Caller], "DbError"),
-    ("output", &[Macro::Caller], "Response"),
-    ("name", &[Macro::Caller, Macro::Task], "\"emails.send\""),
+    ("attempt", &[Attribute, Block, Task], "attempt"),
+    ("on_retry", CALLS, "|retry| log(retry.delay())"),
+    ("warn_after", ALL, "2"),
+    ("on_give_up", LOOPS, "|_| Ok(fallback())"),
+    ("caller", LOOPS, "&self.caller"),
+    ("error", &[Block, Caller], "DbError"),
+    ("output", &[Caller], "Response"),
+    ("name", &[Block, Caller, Task], "\"emails.send\""),
     ("crate", ALL, "::my_retro"),
 ];
 
@@ -81,6 +85,7 @@ pub fn parse(
     match &*name {
         "on" => rule(input, given_to, policy, errors)?,
         "max_retries" => policy.max_retries = Some(value::count(input.parse()?)?),
+        "warn_after" => policy.warn_after = Some(value::count(input.parse()?)?),
         "max_duration" => policy.max_duration = value::time_limit(&name, input.parse()?)?,
         "progress" => policy.progress = Some(value::expression(input)?),
         "carry" => {
@@ -117,10 +122,13 @@ pub fn parse(
         "error" => policy.error = Some(input.parse()?),
         "output" => policy.output = Some(input.parse()?),
         "attempt" => policy.attempt = Some(explained(input.parse(), &name, "a name", example)?),
-        "name" if given_to == Macro::Caller => policy.caller_name = Some(value::expression(input)?),
+        "name" if given_to == Caller => policy.caller_name = Some(value::expression(input)?),
+        "name" if given_to == Block => {
+            policy.name =
+                Some(explained(input.parse::<LitStr>(), &name, "a string", example)?.value());
+        }
         "name" => {
-            policy.task_name =
-                Some(task_name(explained(input.parse(), &name, "a string", example)?)?)
+            policy.name = Some(task_name(explained(input.parse(), &name, "a string", example)?)?)
         }
         _ => {
             let path = explained(input.call(Path::parse_mod_style), &name, "a path", example)?;
@@ -161,9 +169,10 @@ fn look_up(key: &Ident, name: &str, given_to: Macro) -> syn::Result<&'static str
 
 fn spelling(given_to: Macro) -> &'static str {
     match given_to {
-        Macro::Attribute => "`#[retro]`",
-        Macro::Caller => "`caller!`",
-        Macro::Task => "`#[retro::task]`",
+        Attribute => "`#[retro]`",
+        Block => "`retry!`",
+        Caller => "`caller!`",
+        Task => "`#[retro::task]`",
     }
 }
 

@@ -128,6 +128,19 @@ pub fn factor(expr: Expr) -> syn::Result<Value<Factor>> {
     })
 }
 
+pub fn fraction(expr: Expr) -> syn::Result<Value<f64>> {
+    value(expr, |literal, is_negative| {
+        let fraction = match literal {
+            _ if is_negative || has_unit(literal) => None,
+            Lit::Int(whole) => whole.base10_parse().ok(),
+            Lit::Float(float) => float.base10_parse().ok(),
+            _ => None,
+        };
+        let fraction = fraction.filter(|it| (0.0..=1.0).contains(it));
+        fraction.ok_or_else(|| "`jitter_by` takes a fraction from 0 to 1, such as `0.5`; for a duration, write `jitter`".into())
+    })
+}
+
 fn value<T>(
     expr: Expr,
     read: impl FnOnce(&Lit, bool) -> Result<T, String>,

@@ -27,6 +27,9 @@ const FACTORS: [&str; 2] = [
     "0 0.5 -2 2. 1e3 1E1 1e999 1e-1 2u8 0x2 1.5f64 1.5_f32 2f64 1_0.0 10ms 1,5 (2) 18446744073709551616 2e",
 ];
 
+const FRACTIONS: [&str; 2] =
+    ["0 1 0.5 0.25 1.0", "2 1.5 -0.5 .5 0. 5e-1 0.5f32 1u8 0x1 0,5 50% 1s (0.5) 1e-999"];
+
 fn pick(rng: &mut Rng, spellings: [&'static str; 2]) -> &'static str {
     let words: Vec<&str> =
         spellings[usize::from(rng.random_bool(0.12))].split_whitespace().collect();
@@ -39,6 +42,7 @@ fn call(rng: &mut Rng, names: [&'static str; 2]) -> String {
         _ if rng.random_bool(0.02) => &[DURATIONS, DURATIONS, DURATIONS][..rng.random_range(0..=3)],
         "exponential" => &[FACTORS, DURATIONS],
         "max_retries" => &[COUNTS],
+        "jitter_by" => &[FRACTIONS],
         "standard" | "equal_jitter" | "full_jitter" | "spare_breaker" => &[],
         _ => &[DURATIONS],
     };
@@ -56,7 +60,7 @@ fn text(rng: &mut Rng) -> String {
     let generators =
         ["constant linear exponential exponential fibonacci random standard", "constnat cap"];
     let modifiers = [
-        "max_retries max_retries cap jitter equal_jitter full_jitter after max_after spare_breaker",
+        "max_retries max_retries cap jitter jitter_by equal_jitter full_jitter after max_after spare_breaker",
         "cap retries timeout constant",
     ];
     let first = call(rng, generators);
@@ -103,6 +107,7 @@ fn build(backoff: Backoff) -> Option<BackoffStrategy> {
     strategy = match jitter {
         None => strategy,
         Some(Jitter::Spread(spread)) => strategy.jitter(spread.literal?),
+        Some(Jitter::Fraction(fraction)) => strategy.jitter_by(fraction.literal?),
         Some(Jitter::Equal) => strategy.equal_jitter(),
         Some(Jitter::Full) => strategy.full_jitter(),
     };

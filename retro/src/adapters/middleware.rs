@@ -20,7 +20,7 @@ const RULE: &str = "transient";
 
 /// Retries the requests that are safe to repeat.
 ///
-/// *Feature `reqwest-middleware`*, which means reqwest-middleware 0.5.
+/// It is for reqwest-middleware 0.5.
 ///
 /// By default it makes three jittered retries of [transient errors](crate::reqwest::is_transient)
 /// and [statuses](crate::http::is_transient), and obeys `Retry-After`. It repeats idempotent methods,

@@ -9,6 +9,8 @@ use super::saturating_duration;
 pub(crate) enum Jitter {
     None,
     Spread(Duration),
+    /// From 0 to 1.
+    Fraction(f64),
     Equal,
     Full,
 }
@@ -23,6 +25,10 @@ impl Jitter {
                 let (middle, spread) = (capped.as_nanos(), spread.as_nanos());
                 let (least, most) = (middle.saturating_sub(spread), middle + spread - 1);
                 least + draw(most.min(cap.as_nanos()) - least)
+            }
+            Self::Fraction(fraction) => {
+                let spread = saturating_duration((capped.as_nanos() as f64 * fraction) as u128);
+                return Self::Spread(spread.min(capped)).apply(wait, cap);
             }
             Self::Equal => capped.as_nanos() - draw(capped.as_nanos() / 2),
             Self::Full => draw(capped.as_nanos()),

@@ -24,7 +24,7 @@ pub(crate) const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// The waits of one rule: a generator such as [`exponential`], and any modifiers.
 ///
-/// Modifiers have the same effect in any order. Giving one again replaces it, and the three kinds
+/// Modifiers have the same effect in any order. Giving one again replaces it, and the four kinds
 /// of jitter replace each other. All arithmetic saturates. It also parses from the attribute's
 /// syntax, and displays as that.
 ///
@@ -139,6 +139,15 @@ impl BackoffStrategy {
     /// lies between zero and the cap.
     pub fn jitter(mut self, spread: Duration) -> Self {
         self.jitter = Jitter::Spread(spread);
+        self
+    }
+
+    /// As [`jitter`](Self::jitter), with a spread of `fraction` times the capped wait.
+    ///
+    /// `fraction` is kept within 0 to 1, and NaN counts as 0.
+    pub fn jitter_by(mut self, fraction: impl Into<f64>) -> Self {
+        let fraction = fraction.into();
+        self.jitter = Jitter::Fraction(if fraction > 0.0 { fraction.min(1.0) } else { 0.0 });
         self
     }
 

@@ -56,6 +56,11 @@ impl Permit {
         Self::new(Snapshot::FIRST, None)
     }
 
+    #[cfg(feature = "stream")]
+    pub(crate) fn is_probe(&self) -> bool {
+        self.probe.is_some()
+    }
+
     #[inline(always)]
     pub fn succeed(&self, breaker: &Breaker) {
         breaker.record_success(self.snapshot);

@@ -48,8 +48,6 @@ impl<E, O: ?Sized> Caller<E, O> {
     ///
     /// Cancelling prevents the next attempt, the first included, and ends a wait at once. It never
     /// stops a running attempt.
-    ///
-    /// *Feature `tokio`.*
     #[cfg(feature = "tokio")]
     pub fn cancel_on<'a>(&'a self, token: &'a CancellationToken) -> Cancellable<'a, E, O> {
         Cancellable { caller: self, token }
@@ -57,8 +55,6 @@ impl<E, O: ?Sized> Caller<E, O> {
 }
 
 /// A [`Caller`] with a cancellation token. See [`Caller::cancel_on`].
-///
-/// *Feature `tokio`.*
 #[cfg(feature = "tokio")]
 #[must_use = "nothing runs until `call` or `call_async`"]
 pub struct Cancellable<'a, E, O: ?Sized = AnyOutput> {

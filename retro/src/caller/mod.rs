@@ -1,6 +1,7 @@
 //! A policy as a value, and the steps that every call takes.
 //!
-//! This file builds a `Caller`. `steps` is the life of one call, which `drive` and `retries` run.
+//! This file builds a `Caller`. `steps` is the life of one call, which `drive`, `retries` and
+//! `stream` run.
 
 mod drive;
 mod hook;
@@ -15,6 +16,8 @@ mod retries;
 pub(crate) mod rules;
 #[doc(hidden)]
 pub(crate) mod steps;
+#[cfg(feature = "stream")]
+mod stream;
 
 use std::borrow::{Borrow, Cow};
 use std::fmt;
@@ -205,6 +208,11 @@ impl<E, T: ?Sized> Caller<E, T> {
             policy.settings.deadline = Some(limit);
             policy.deadline_error = Some(Arc::new(error));
         })
+    }
+
+    /// Logs the first `retries` of a call at DEBUG, and not at WARN. Metrics and observers see all.
+    pub fn warn_after(self, retries: impl Count) -> Self {
+        self.edit(|policy| policy.settings.warn_after = retries.count())
     }
 
     /// Names the policy in events, where no function's name does.

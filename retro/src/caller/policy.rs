@@ -26,6 +26,7 @@ pub(crate) struct Policy<E> {
 pub(crate) struct Settings {
     pub name: Option<Cow<'static, str>>,
     pub max_retries: Option<u64>,
+    pub warn_after: u64,
     pub max_duration: Option<Duration>,
     pub deadline: Option<Duration>,
     pub timeout: Option<Duration>,

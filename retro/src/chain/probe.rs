@@ -14,6 +14,7 @@
 //! | `Held` | `E` is anyhow's, eyre's or a boxed `dyn Error` | The chain that it holds |
 //! | `SharedHeld` | `E` points to one of those | The same |
 //! | `Pointee` | `E` points to a `P` | That alone |
+//! | `Unnamed` | `E` is not known, which is reported elsewhere | Nothing |
 //! | `BorrowedProbe`, `BorrowedPointee` | As `Same` and `Pointee`, where `E` borrows | The same |
 //! | `Reference` | `E` is a reference to an `Error` | That error's chain |
 //! | `Sources`, after three levels like those before `Inside` | `E` is an `Error` that borrows | The chain from its source on |
@@ -27,6 +28,7 @@ use std::ops::Deref;
 use super::context::Search;
 use super::links::{ByType, Findable, Query};
 use crate::chain::{DynError, HidesNothing, Link};
+use crate::expansion::inferred::Unknown;
 use crate::{BreakerOpen, Cancelled, TimedOut};
 
 macro_rules! levels {
@@ -54,7 +56,7 @@ macro_rules! levels {
     };
 }
 
-levels!(Probe -> Same -> Ours -> Converted -> ConvertedKind -> Inside -> Held -> SharedHeld -> Pointee -> Timeout -> Failure);
+levels!(Probe -> Same -> Ours -> Converted -> ConvertedKind -> Inside -> Held -> SharedHeld -> Pointee -> Unnamed -> Timeout -> Failure);
 levels!(BorrowedProbe -> BorrowedPointee -> Reference -> BorrowedOurs -> BorrowedConverted -> BorrowedKind -> Sources -> Timeout);
 
 // The error's own type comes first, or the arguments of a generic enum would not be inferred.
@@ -144,6 +146,12 @@ impl<'a, E: Deref<Target: Deref<Target: DynError>>, P> SharedHeld<'a, E, P> {
 impl<'a, E: Deref<Target = P>, P> Pointee<'a, E, P> {
     pub fn links(&self) -> Search<'a, E, P, ()> {
         self.direct(E::deref)
+    }
+}
+
+impl<'a, P> Unnamed<'a, Unknown, P> {
+    pub fn links(&self) -> Search<'a, Unknown, P, ()> {
+        Search::new(None, self.query())
     }
 }
 

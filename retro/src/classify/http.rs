@@ -1,6 +1,4 @@
 //! Which HTTP responses are worth retrying, and how long they ask to wait.
-//!
-//! *Feature `http`.*
 
 use std::time::{Duration, UNIX_EPOCH};
 

@@ -5,5 +5,6 @@ pub mod http;
 pub mod io;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
+pub mod sqlstate;
 #[cfg(feature = "sqlx")]
 pub mod sqlx;

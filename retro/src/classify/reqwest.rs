@@ -1,6 +1,6 @@
 //! Which reqwest errors are worth retrying.
 //!
-//! *Feature `reqwest`*, which means reqwest 0.13.
+//! It is for reqwest 0.13.
 //!
 //! # Examples
 //!

@@ -1,6 +1,6 @@
 //! Which sqlx errors are worth retrying, on PostgreSQL and SQLite.
 //!
-//! *Feature `sqlx`*, which means sqlx 0.9. Retry a whole transaction, never one of its statements.
+//! It is for sqlx 0.9. Retry a whole transaction, never one of its statements.
 //!
 //! # Examples
 //!
@@ -18,7 +18,7 @@ use std::io::ErrorKind;
 
 use ::sqlx::Error;
 
-use crate::{BreakerOpen, Cancelled, TimedOut};
+use crate::{BreakerOpen, Cancelled, TimedOut, sqlstate};
 
 /// Whether the error may pass, and the work was certainly not applied.
 ///
@@ -36,8 +36,7 @@ pub fn is_safe_to_retry(error: &Error) -> bool {
         _ => match code(error) {
             Some(Code::Sqlite(code)) => matches!(code, SQLITE_BUSY | SQLITE_LOCKED),
             Some(Code::State(state)) => {
-                matches!(&*state, "40001" | "40P01" | "55P03" | "53300" | "57P03")
-                    || is_from_pooler(error, POOLER_REFUSED)
+                sqlstate::is_safe_to_retry(&state) || is_from_pooler(error, POOLER_REFUSED)
             }
             None => false,
         },
@@ -51,15 +50,9 @@ pub fn is_safe_to_retry(error: &Error) -> bool {
 /// not transient.
 #[must_use]
 pub fn is_transient(error: &Error) -> bool {
-    // 57P01 and 57P02 are a shutdown and a crash, 57P05, 25P03 and 25P04 the timeouts of a session,
-    // 53200 a lack of memory, 40003 an unknown outcome, and class 08 a broken connection.
-    const ENDED: [&str; 12] = [
-        "57P01", "57P02", "57P05", "25P03", "25P04", "53200", "40003", "08000", "08001", "08003",
-        "08006", "08007",
-    ];
     is_safe_to_retry(error)
         || matches!(error, Error::Io(error) if crate::io::is_transient(error))
-        || matches!(code(error), Some(Code::State(state)) if ENDED.contains(&&*state))
+        || matches!(code(error), Some(Code::State(state)) if sqlstate::is_transient(&state))
         || is_from_pooler(error, POOLER_CUT)
 }
 

@@ -7,8 +7,6 @@ use super::{ErrorText, Origin};
 use crate::Reason;
 
 /// What an [`Event`] tells of.
-///
-/// *Feature `observe`.*
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum EventKind {
@@ -29,8 +27,6 @@ pub enum EventKind {
 }
 
 /// Something that has happened in a call, a breaker or a worker. See [`observe`](crate::observe).
-///
-/// *Feature `observe`.*
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     pub(crate) kind: EventKind,
@@ -38,6 +34,8 @@ pub struct Event<'a> {
     pub(crate) attempt: u64,
     pub(crate) rule: Option<&'static str>,
     pub(crate) wait: Option<Duration>,
+    #[cfg_attr(not(feature = "tracing"), allow(dead_code))]
+    pub(crate) is_routine: bool,
     pub(crate) reason: Option<Reason>,
     pub(crate) error: Option<ErrorText<'a>>,
     #[cfg(feature = "__queue")]
@@ -62,6 +60,7 @@ impl<'a> Event<'a> {
             attempt: 0,
             rule: None,
             wait: None,
+            is_routine: false,
             reason: None,
             error: None,
             #[cfg(feature = "__queue")]

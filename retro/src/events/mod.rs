@@ -30,10 +30,24 @@ pub(crate) const HAS_READER: bool = cfg!(feature = "__events");
 /// What has happened in a call.
 #[derive(Clone, Copy)]
 pub(crate) enum CallEvent {
-    Retry { rule: &'static str, attempt: u64, wait: Duration },
-    GiveUp { rule: Option<&'static str>, attempt: u64, reason: Reason },
-    Recovery { attempt: u64 },
-    Hedge { attempt: u64 },
+    /// It `is_routine` if `warn_after` covers it.
+    Retry {
+        rule: &'static str,
+        attempt: u64,
+        wait: Duration,
+        is_routine: bool,
+    },
+    GiveUp {
+        rule: Option<&'static str>,
+        attempt: u64,
+        reason: Reason,
+    },
+    Recovery {
+        attempt: u64,
+    },
+    Hedge {
+        attempt: u64,
+    },
 }
 
 /// Where it happened.
@@ -47,9 +61,12 @@ impl CallEvent {
     pub fn at<'a>(self, origin: Origin<'a>, error: Option<ErrorText<'a>>) -> Event<'a> {
         let new = |kind, attempt| Event { attempt, error, ..Event::new(kind, origin) };
         match self {
-            Self::Retry { rule, attempt, wait } => {
-                Event { rule: Some(rule), wait: Some(wait), ..new(EventKind::Retry, attempt) }
-            }
+            Self::Retry { rule, attempt, wait, is_routine } => Event {
+                rule: Some(rule),
+                wait: Some(wait),
+                is_routine,
+                ..new(EventKind::Retry, attempt)
+            },
             Self::GiveUp { rule, attempt, reason } => {
                 Event { rule, reason: Some(reason), ..new(EventKind::GiveUp, attempt) }
             }

@@ -21,8 +21,6 @@ thread_local! {
 
 /// Adds an observer of every [`Event`], for the life of the process.
 ///
-/// *Feature `observe`.*
-///
 /// It runs on the thread of the call or the worker, so it should be quick. If it panics, the other
 /// observers and the work go on. It may call retro: those calls are outside every
 /// [`Scope`](crate::Scope), and their events reach no observer, as that could never end.

@@ -18,6 +18,12 @@ pub(super) fn record(event: &Event<'_>) {
     let (wait, reason) =
         (event.wait.map(tracing::field::debug), event.reason.map(tracing::field::debug));
     match event.kind {
+        EventKind::Retry if event.is_routine => trace!(
+            DEBUG,
+            "retro.retry",
+            { module, function, rule, attempt, wait, error = text(), causes = causes() },
+            "retrying"
+        ),
         EventKind::Retry => trace!(
             WARN,
             "retro.retry",

@@ -5,6 +5,7 @@ mod describe;
 mod ending;
 mod fallible;
 mod hooks;
+pub(crate) mod inferred;
 mod values;
 pub mod written;
 
@@ -19,6 +20,7 @@ pub use describe::Describe;
 pub use ending::*;
 pub use fallible::*;
 pub use hooks::*;
+pub use inferred::ErrorOf;
 pub use values::*;
 
 pub use crate::caller::race::{Race, Turn};

@@ -69,15 +69,11 @@ impl Notice {
 #[cfg(feature = "observe")]
 impl Event<'_> {
     /// The job that it tells of.
-    ///
-    /// *Feature `queue-sqlite` or `queue-postgres`.*
     pub fn job_id(&self) -> Option<JobId> {
         self.job.map(|job| job.id.into())
     }
 
     /// The state in which the attempt has left its job. A requeued one is pending.
-    ///
-    /// *Feature `queue-sqlite` or `queue-postgres`.*
     pub fn job_state(&self) -> Option<JobState> {
         JobState::from_name(self.job?.state).ok()
     }

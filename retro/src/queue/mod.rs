@@ -1,7 +1,5 @@
 //! Durable jobs: the same rules, for work that must outlive the process.
 //!
-//! *Feature `queue-sqlite` or `queue-postgres`.*
-//!
 //! A retry is a row with a due time, so nothing is held while it waits. Delivery is at least once.
 //! Declare a task with [`#[retro::task]`](macro@crate::task), put its jobs in a [`Queue`], and run
 //! them with a [`Worker`]. The manual's `docs/tasks.md` is the guide.

@@ -37,8 +37,6 @@ impl Schedule {
     /// It takes five fields, or six with seconds first, or a name such as `@daily`. A fixed time
     /// that daylight saving skips ticks just after the gap, and one that it repeats ticks once.
     ///
-    /// *Feature `cron`.*
-    ///
     /// # Errors
     ///
     /// [`Error::BadSchedule`], also for an expression that never ticks.

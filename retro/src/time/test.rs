@@ -1,6 +1,4 @@
 //! Test a retry policy without waiting for it.
-//!
-//! *Feature `test-util`.*
 
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -120,6 +120,12 @@ async fn async_drivers_agree() {
     })
     .await;
     compare("hedged", with_progress, async |stage| unless_kept(ways::hedged(stage).await)).await;
+    compare("hedged block", with_progress, async |stage| {
+        unless_kept(ways::hedged_block(stage).await)
+    })
+    .await;
+    let streamed = |plan| Plan { has_ok_rule: false, cancel: None, ..with_progress(plan) };
+    compare("stream", streamed, ways::streamed).await;
     for build in [ways::written, ways::built] {
         compare(
             "hedged over a caller",
@@ -180,6 +186,12 @@ async fn blocking_drivers_agree() {
         compare("blocking caller =", blocking, async |stage| {
             unless_kept(ways::blocking_stored(&build(stage), stage))
         })
+        .await;
+        compare(
+            "blocking block",
+            |plan| with_progress(blocking(plan)),
+            async |stage| unless_kept(ways::blocking_block(&build(stage), stage)),
+        )
         .await;
         compare("blocking cancel_on", blocking, async |stage| {
             let caller = build(stage);

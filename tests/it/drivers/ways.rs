@@ -1,8 +1,10 @@
 //! The one policy, written in each way that retro offers.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use retro::tower::RetryLayer;
 use retro::{Breaker, Caller, constant, custom, exponential, linear, retro};
 use retro_tests::script::DbError::{self, *};
@@ -13,12 +15,13 @@ use super::model::Ending;
 use super::plan::NOT_YET;
 use super::stage::Stage;
 
-/// Hands the error rules to an attribute, or to `caller!`.
+/// Hands the error rules to an attribute, to `caller!` or to `retry!`.
 macro_rules! with_rules {
     (#[$name:path[$($options:tt)*]] $item:item) => {
         with_rules!(@then attribute, { $name, $item }, $($options)*);
     };
     (caller!($($options:tt)*)) => { with_rules!(@then caller, {}, $($options)*) };
+    (retry!($($options:tt)*)) => { with_rules!(@then block, {}, $($options)*) };
     (@then $way:ident, $target:tt, $($options:tt)*) => {
         with_rules! { @$way $target
             on = Corrupt => stop,
@@ -30,6 +33,7 @@ macro_rules! with_rules {
         }
     };
     (@attribute { $name:path, $item:item } $($policy:tt)*) => { #[$name($($policy)*)] $item };
+    (@block {} $($policy:tt)*) => { retro::retry!($($policy)*) };
     (@caller {} $($policy:tt)*) => { retro::caller!(error = DbError, $($policy)*) };
 }
 
@@ -122,6 +126,66 @@ with_rules! {
 )]
 pub async fn hedged_over(caller: &Caller<DbError, u8>, stage: &Stage) -> Result<u8, DbError> {
     stage.copy(attempt.is_hedge()).await
+}
+
+pub async fn hedged_block(stage: &Stage) -> Result<u8, DbError> {
+    with_rules!(retry!(
+        on = Ok(NOT_YET) => constant(2ms).max_retries(2),
+        max_retries = stage.plan.max_retries,
+        max_duration = stage.plan.max_duration,
+        timeout = stage.plan.timeout,
+        deadline = stage.plan.deadline,
+        hedge = stage.plan.hedge,
+        progress = stage.progress(),
+        reset_after = stage.plan.reset_after,
+        budget = stage.budget,
+        breaker = stage.breaker,
+        cancel = stage.token,
+        attempt = attempt,
+        on_retry = async |retry| stage.hook(retry),
+        on_give_up = |failure| stage.keep(ending(failure)),
+        async { stage.copy(attempt.is_hedge()).await }
+    ))
+    .await
+}
+
+#[cfg(feature = "test-util")]
+pub fn blocking_block(caller: &Caller<DbError, u8>, stage: &Stage) -> Result<u8, DbError> {
+    retro::retry!(
+        caller = caller,
+        progress = stage.progress(),
+        cancel = stage.token,
+        on_give_up = |failure| stage.keep(ending(failure)),
+        || stage.blocking_attempt()
+    )
+}
+
+/// Each connection gives one item at once, which is the progress so far, and then plays its attempt.
+pub async fn streamed(stage: &Arc<Stage>) -> Ending {
+    let (plan, hooked) = (&stage.plan, Arc::clone(stage));
+    let caller = with_rules!(caller!(
+        timeout = plan.timeout,
+        max_retries = plan.max_retries,
+        max_duration = plan.max_duration,
+        reset_after = plan.reset_after,
+        deadline = plan.deadline,
+        budget = Arc::clone(&stage.budget),
+        breaker = Arc::clone(&stage.breaker),
+        on_retry = move |retry| hooked.hook(retry),
+    ));
+    let output = &Cell::new(0);
+    let open = async |_| {
+        let mut attempt = Box::pin(stage.attempt());
+        let early = (&mut attempt).now_or_never();
+        let end = async move {
+            let result = if let Some(result) = early { result } else { attempt.await };
+            result.map(|value| output.set(value)).err().map(Err)
+        };
+        Ok(stream::iter([Ok(stage.progress())])
+            .chain(stream::once(end).filter_map(std::future::ready)))
+    };
+    let items = caller.stream(0, open, |progress: &usize| *progress);
+    items.try_for_each(async |_| Ok(())).await.map(|()| output.get()).or_else(ending)
 }
 
 pub struct Block<'a>(pub &'a Stage);

@@ -1,4 +1,4 @@
-//! The loop that `#[retro]` puts around a body: the body, the rules, and calls of `Caller`'s steps.
+//! The loop that `#[retro]` and `retry!` put around a body: the body, the rules, and calls of `Caller`'s steps.
 //! An option that is not used emits nothing.
 //!
 //! The loop stands in the function itself. Passing the body to a driver as `FnMut() -> Future`
@@ -10,7 +10,7 @@ mod hooks;
 mod options;
 mod result;
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::TokenStream;
 
 use super::Paths;
 use super::rules::Rules;
@@ -23,7 +23,8 @@ pub struct RetryLoop<'a> {
     pub paths: &'a Paths,
     pub site: &'a Site,
     pub output: &'a Output,
-    pub name: &'a Ident,
+    /// An expression for its name in events.
+    pub name: &'a TokenStream,
 }
 
 impl RetryLoop<'_> {
@@ -48,6 +49,7 @@ impl RetryLoop<'_> {
         };
         let retrying = unless_over(generate!(call.after_attempt(attempted, #options)));
         let next_wait = unless_over(generate!(step));
+        let check = self.check_inferred();
         // The inner block yields only the wait, so the failed result is gone before that begins.
         generate! {
             #begin
@@ -66,6 +68,7 @@ impl RetryLoop<'_> {
                 };
                 #wait;
             };
+            #check
             #give_up
         }
     }
@@ -144,7 +147,12 @@ impl RetryLoop<'_> {
             generate!(.ok_rules(&mut call.counts, |result, counts| 'rules: { #rules }))
         });
         let permit = self.may_have_breaker().then(|| generate!(.under(&permit)));
+        let settle = self
+            .output
+            .is_inferred
+            .then(|| generate!(#private::ErrorOf::attempt(&attempted).settle();));
         generate! {
+            #settle
             let attempted = attempted #permit
                 .error_rules(&mut call.counts, |error, timed_out, counts| ('rules: { #error_rules }, #describe))
                 #ok_rules;

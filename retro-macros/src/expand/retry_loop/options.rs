@@ -6,8 +6,6 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::format_ident;
-use syn::ext::IdentExt;
 
 use super::RetryLoop;
 use crate::declaration::Value;
@@ -18,9 +16,11 @@ impl RetryLoop<'_> {
     /// A limit that is computed, such as the time left to a deadline, must be computed once.
     pub(super) fn computed_limits(&self) -> TokenStream {
         let mut code = TokenStream::new();
-        if let Some(limit) = self.policy.max_retries.as_ref().filter(|it| it.literal.is_none()) {
-            let limit = strategy::retry_limit(Some(limit), self.paths);
-            code.extend(generate!(let max_retries = #limit;));
+        for (name, count) in self.counts() {
+            if let Some(count) = count.filter(|it| it.literal.is_none()) {
+                let (name, count) = (local(name), strategy::retry_limit(Some(count), self.paths));
+                code.extend(generate!(let #name = #count;));
+            }
         }
         for (name, time) in self.times() {
             if let Some(time) = time.filter(|it| it.literal.is_none()) {
@@ -41,16 +41,17 @@ impl RetryLoop<'_> {
             Some(caller) => generate!(#private::Options::over(#caller)),
             None => generate!(#private::Options::NONE),
         };
-        if let Some(limit) = &policy.max_retries {
-            let limit = limit.literal.map_or_else(|| generate!(max_retries), |n| generate!(#n));
-            options.extend(generate!(.with_max_retries(#limit)));
+        for (name, count) in self.counts() {
+            let (setter, variable) = (setter(name), local(name));
+            let count = count
+                .map(|count| count.literal.map_or_else(|| generate!(#variable), |n| generate!(#n)));
+            options.extend(count.map(|count| generate!(.#setter(#count))));
         }
         // A time that is written as `None` still replaces a shared one.
         for (name, time) in
             self.times().into_iter().filter(|(name, _)| policy.option(name).is_some())
         {
-            let (setter, variable) =
-                (format_ident!("with_{name}", span = Span::mixed_site()), local(name));
+            let (setter, variable) = (setter(name), local(name));
             let time = match time {
                 Some(time) if time.literal.is_none() => generate!(#variable),
                 time => strategy::time_limit(time, self.paths),
@@ -64,7 +65,7 @@ impl RetryLoop<'_> {
         );
         options.extend(self.token().map(|token| generate!(.with_cancel(#token))));
         if cfg!(feature = "events") {
-            let function = self.name.unraw().to_string();
+            let function = self.name;
             options.extend(generate!(.with_origin(::core::module_path!(), #function)));
         }
         options
@@ -88,6 +89,13 @@ impl RetryLoop<'_> {
         options
     }
 
+    fn counts(&self) -> [(&'static str, Option<&Value<u64>>); 2] {
+        [
+            ("max_retries", self.policy.max_retries.as_ref()),
+            ("warn_after", self.policy.warn_after.as_ref()),
+        ]
+    }
+
     /// The times that hold for the whole call.
     pub(super) fn times(&self) -> [(&'static str, Option<&Value<Duration>>); 3] {
         let policy = self.policy;
@@ -105,4 +113,8 @@ impl RetryLoop<'_> {
 
 fn local(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
+}
+
+fn setter(option: &str) -> Ident {
+    local(&format!("with_{option}"))
 }

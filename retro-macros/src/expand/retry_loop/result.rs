@@ -30,6 +30,13 @@ impl RetryLoop<'_> {
         })))
     }
 
+    /// Refuses a block whose body has left its error's type open.
+    pub(super) fn check_inferred(&self) -> Option<TokenStream> {
+        let (private, span) =
+            (self.paths.private_at(self.output.span), generated_at(self.output.span));
+        self.output.is_inferred.then(|| quote_spanned!(span=> let failure = #private::ErrorOf::failure(&failure).check(failure, ());))
+    }
+
     /// An `Option` of the error for an open breaker. `on_give_up` can do without one.
     pub(super) fn breaker_error(&self) -> Option<TokenStream> {
         let (policy, private) = (self.policy, &self.paths.private);
@@ -38,7 +45,8 @@ impl RetryLoop<'_> {
             return Some(generate!(#private::Some(#error)));
         }
         let fallible = self.fallible();
-        Some(generate!(#private::Convert::<#fallible::Error>(#private::None).breaker_open(open)))
+        let error = self.output.error.written.clone().unwrap_or(generate!(#fallible::Error));
+        Some(generate!(#private::Convert::<#error>(#private::None).breaker_open(open)))
     }
 
     /// Every use has the return type's span, so one that is no `Result` gives a single error there.

@@ -1,7 +1,5 @@
 //! A [`Caller`] as a tower layer.
 //!
-//! *Feature `tower`.*
-//!
 //! # Examples
 //!
 //! ```

@@ -22,10 +22,11 @@ const MOST_BYTES: usize = 1_024;
 
 const GENERATORS: [&str; 6] =
     ["constant", "linear", "exponential", "fibonacci", "random", "standard"];
-const MODIFIERS: [&str; 8] = [
+const MODIFIERS: [&str; 9] = [
     "max_retries",
     "cap",
     "jitter",
+    "jitter_by",
     "equal_jitter",
     "full_jitter",
     "after",
@@ -66,7 +67,7 @@ fn read(text: &str) -> Result<BackoffStrategy, Mistake<'_>> {
             return Err(Mistake::at(written, format!("`{name}` is given twice; keep one")));
         }
         if let Some(first) =
-            given.iter().find(|it| it.ends_with("jitter") && name.ends_with("jitter"))
+            given.iter().find(|it| it.contains("jitter") && name.contains("jitter"))
         {
             let cause = format!("a backoff has one kind of jitter; keep `{first}` or `{name}`");
             return Err(Mistake::at(written, cause));
@@ -114,7 +115,19 @@ fn modify<'a>(strategy: BackoffStrategy, call: &Call<'a>) -> Result<BackoffStrat
             strategy.max_retries(values::count(count)?)
         }
         "cap" => strategy.cap(call.duration()?),
-        "jitter" => strategy.jitter(call.duration()?),
+        "jitter" => match call.take("1s")? {
+            [spread] if spread.contains('.') && values::fraction(spread).is_ok() => {
+                let cause = format!(
+                    "`jitter` takes a duration; for a fraction of the wait, write `.jitter_by({spread})`"
+                );
+                return Err(Mistake::at(spread, cause));
+            }
+            [spread] => strategy.jitter(values::duration(spread)?),
+        },
+        "jitter_by" => {
+            let [fraction] = call.take("0.5")?;
+            strategy.jitter_by(values::fraction(fraction)?)
+        }
         "equal_jitter" => call.take("").map(|[]| strategy.equal_jitter())?,
         "full_jitter" => call.take("").map(|[]| strategy.full_jitter())?,
         "after" => strategy.after(call.duration()?),

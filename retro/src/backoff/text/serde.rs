@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::backoff::{BackoffStrategy, Generator};
 
-/// *Feature `serde`.* It fails for a [`custom`](crate::custom) generator, which could not be read back.
+/// It fails for a [`custom`](crate::custom) generator, which could not be read back.
 impl Serialize for BackoffStrategy {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.generator {
@@ -16,7 +16,6 @@ impl Serialize for BackoffStrategy {
     }
 }
 
-/// *Feature `serde`.*
 impl<'de> Deserialize<'de> for BackoffStrategy {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)

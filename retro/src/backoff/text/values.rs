@@ -106,17 +106,32 @@ pub(super) fn count(text: &str) -> Result<u64, Mistake<'_>> {
     })
 }
 
-pub(super) fn factor(text: &str) -> Result<Growth, Mistake<'_>> {
+pub(super) fn fraction(text: &str) -> Result<f64, Mistake<'_>> {
+    let fraction = number(text).map(|number| match number {
+        Growth::Whole(whole) => whole as f64,
+        Growth::Fractional(fraction) => fraction,
+    });
+    fraction.filter(|it| (0.0..=1.0).contains(it)).ok_or_else(|| {
+        Mistake::at(
+            text,
+            format!("{} is no fraction; write a number from 0 to 1, such as `0.5`", quoted(text)),
+        )
+    })
+}
+
+fn number(text: &str) -> Option<Growth> {
     let number = ["f32", "f64"].iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
     let digits = number.replace('_', "");
     let is_fractional = starts_with_digit(text) && digits.contains(['.', 'e', 'E']);
-    let fractional =
-        || digits.parse().ok().filter(|it| is_fractional && (1.0..=f64::MAX).contains(it));
-    let factor = match integer(text).or_else(|| integer(number)) {
-        Some(0) => None,
-        Some(whole) => Some(Growth::Whole(whole)),
-        None => fractional().map(Growth::Fractional),
-    };
+    let fractional = || digits.parse().ok().filter(|_| is_fractional).map(Growth::Fractional);
+    integer(text).or_else(|| integer(number)).map(Growth::Whole).or_else(fractional)
+}
+
+pub(super) fn factor(text: &str) -> Result<Growth, Mistake<'_>> {
+    let factor = number(text).filter(|number| match number {
+        Growth::Whole(whole) => *whole >= 1,
+        Growth::Fractional(factor) => (1.0..=f64::MAX).contains(factor),
+    });
     factor.ok_or_else(|| {
         let cure = "a number from 1 up comes first, as in `exponential(2, 10ms)`";
         Mistake::at(text, format!("{} is no factor; {cure}", quoted(text)))

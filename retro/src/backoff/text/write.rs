@@ -31,6 +31,7 @@ impl Display for BackoffStrategy {
         match self.jitter {
             Jitter::None => {}
             Jitter::Spread(spread) => write!(f, ".jitter({})", Literal(spread))?,
+            Jitter::Fraction(fraction) => write!(f, ".jitter_by({fraction:?})")?,
             Jitter::Equal => f.write_str(".equal_jitter()")?,
             Jitter::Full => f.write_str(".full_jitter()")?,
         }

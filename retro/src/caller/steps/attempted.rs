@@ -90,7 +90,6 @@ impl<T, E> Attempted<T, E> {
 
     /// Reads `progress` again, unless the result is certainly a success.
     #[inline(always)]
-    #[expect(clippy::eq_op, reason = "NaN differs from itself, and is no progress")]
     pub fn progress<P: PartialEq + 'static>(
         mut self,
         may_retry_ok: bool,
@@ -99,9 +98,17 @@ impl<T, E> Attempted<T, E> {
     ) -> Self {
         if may_retry_ok || self.result.is_err() {
             let now = read();
-            self.facts.has_progressed = now != *last && now == now;
+            self = self.moved(last, &now);
             *last = now;
         }
+        self
+    }
+
+    /// Notes whether a value that marks progress has changed.
+    #[inline(always)]
+    #[expect(clippy::eq_op, reason = "NaN differs from itself, and is no progress")]
+    pub(crate) fn moved<P: PartialEq>(mut self, from: &P, to: &P) -> Self {
+        self.facts.has_progressed = to != from && to == to;
         self
     }
 

@@ -21,6 +21,11 @@ pub struct Cutoff<E> {
 }
 
 impl<N, C: Clock, K> Call<N, C, K> {
+    #[cfg(feature = "stream")]
+    pub(crate) fn is_past_deadline(&mut self, options: Options<'_, impl Copy>) -> bool {
+        options.deadline().is_some_and(|at| self.clock.read().elapsed() > at)
+    }
+
     /// For the attempt that is about to run. At a tie it is the deadline's.
     #[inline(always)]
     pub fn cutoff<E>(&mut self, options: Options<'_, impl Shared<E>>) -> Cutoff<E> {

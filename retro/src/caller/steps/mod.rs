@@ -19,7 +19,7 @@ use std::time::Duration;
 pub use attempted::{Attempted, Describer, Retrying};
 use attempted::{End, Facts, OwnRules};
 pub use counts::{BoxedCounts, Counts, FixedCounts};
-#[cfg(any(feature = "tower", feature = "reqwest-middleware"))]
+#[cfg(any(feature = "tower", feature = "reqwest-middleware", feature = "stream"))]
 pub use cutoff::Cutoff;
 pub use cutoff::SharedCutoff;
 pub use options::{Options, Shared};
@@ -281,7 +281,8 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
             scopes::give_retry_back();
             return Err(self.give_up(Some(rule.label), reason, text, options));
         }
-        options.report(CallEvent::Retry { rule: rule.label, attempt, wait }, text);
+        let is_routine = self.counts.retries() < options.warn_after();
+        options.report(CallEvent::Retry { rule: rule.label, attempt, wait, is_routine }, text);
         self.counts.end_attempt(Some(rule));
         if options.settings.is_some() || options.reset_after().is_some() {
             self.counts.set_attempt_start(self.clock.read().elapsed().saturating_add(wait));
@@ -329,6 +330,13 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
             options.report(CallEvent::Hedge { attempt: self.counts.attempt() }, None);
         }
         may_start
+    }
+
+    /// Closes the breaker once its probe has got somewhere, as a stream's attempt may run for days.
+    #[cfg(feature = "stream")]
+    pub(crate) fn end_probe(&self, permit: &mut Permit, options: Options<'_, impl Copy>) {
+        options.breaker().into_iter().for_each(|breaker| permit.succeed(breaker));
+        *permit = Permit::new(permit.snapshot, None);
     }
 
     /// What the body may know of the attempt that is about to run.

@@ -23,6 +23,7 @@ pub struct Options<'a, S = ()> {
     pub(super) settings: Option<&'a Settings>,
     has_rules: bool,
     max_retries: Option<u64>,
+    warn_after: Option<u64>,
     max_duration: Option<Option<Duration>>,
     pub(super) deadline: Option<Option<Duration>>,
     pub(super) timeout: Option<Option<Duration>>,
@@ -100,6 +101,7 @@ impl<'a, S: Copy> Options<'a, S> {
             settings,
             has_rules: false,
             max_retries: None,
+            warn_after: None,
             max_duration: None,
             deadline: None,
             timeout: None,
@@ -139,6 +141,15 @@ impl<'a, S: Copy> Options<'a, S> {
 
     pub(super) fn max_retries(&self) -> u64 {
         self.max_retries.or_else(|| self.settings?.max_retries).unwrap_or(u64::MAX)
+    }
+
+    #[inline(always)]
+    pub fn with_warn_after(self, retries: u64) -> Self {
+        Self { warn_after: Some(retries), ..self }
+    }
+
+    pub(super) fn warn_after(&self) -> u64 {
+        self.warn_after.or_else(|| Some(self.settings?.warn_after)).unwrap_or(0)
     }
 
     #[inline(always)]

@@ -20,8 +20,6 @@ pub fn current_attempt() -> Attempt {
 impl Attempt {
     /// The id of the durable job, which is the same on every attempt and after a replay: the key
     /// for making a side effect idempotent. It is `None` when no worker runs the function.
-    ///
-    /// *Feature `queue-sqlite` or `queue-postgres`.*
     pub fn job_id(&self) -> Option<JobId> {
         self.job.map(|job| job.id.into())
     }

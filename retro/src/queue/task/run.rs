@@ -40,6 +40,7 @@ pub struct Delivery {
 
 pub struct TaskLimits {
     pub max_retries: u64,
+    pub warn_after: u64,
     pub max_duration: Option<Duration>,
     pub timeout: Option<Duration>,
     pub soft_timeout: Option<Duration>,
@@ -136,8 +137,10 @@ impl Started<'_> {
             }
         }
         let outbox = OnceLock::new();
-        let mut options =
-            Options::NONE.with_max_retries(max_retries).with_max_duration(max_duration);
+        let mut options = Options::NONE
+            .with_max_retries(max_retries)
+            .with_max_duration(max_duration)
+            .with_warn_after(self.limits.warn_after);
         (options.max_after, options.outbox) = (DEFAULT_MAX_AFTER, Some(&outbox));
         let mut call = Call::new(StoredCounts::read(job, sequences), self.stopwatch, ());
         let decided = match verdict {

@@ -1,7 +1,5 @@
 //! The queue in a browser.
 //!
-//! *Feature `web`, with a queue.*
-//!
 //! `retro web` serves these pages by itself. The manual's `docs/web.md` is the guide.
 //!
 //! # Examples
