@@ -21,7 +21,7 @@ pub(crate) use permit::Snapshot;
 
 use crate::BreakerOpen;
 use crate::cold::cold;
-use crate::events::{Event, EventKind, Origin};
+use crate::events::{Event, EventKind, Location};
 
 /// Stops calling a dependency that is down, and finds out when it is back.
 ///
@@ -172,7 +172,7 @@ impl Breaker {
             false => (BreakerState::Open, EventKind::BreakerOpened),
         };
         if before.generation() != after.generation() && state != state_before {
-            Event::new(kind, Origin { module: "retro", name: self.name }).emit();
+            Event::new(kind, Location { module: "retro", name: self.name }).emit();
         }
     }
 

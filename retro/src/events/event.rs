@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{ErrorText, Origin};
+use super::{ErrorText, Location};
 use crate::Reason;
 
 /// What an [`Event`] tells of.
@@ -30,7 +30,7 @@ pub enum EventKind {
 #[derive(Clone, Copy, Debug)]
 pub struct Event<'a> {
     pub(crate) kind: EventKind,
-    pub(crate) origin: Origin<'a>,
+    pub(crate) location: Location<'a>,
     pub(crate) attempt: u64,
     pub(crate) rule: Option<&'static str>,
     pub(crate) wait: Option<Duration>,
@@ -53,10 +53,10 @@ pub(crate) struct JobFacts {
 }
 
 impl<'a> Event<'a> {
-    pub(crate) fn new(kind: EventKind, origin: Origin<'a>) -> Self {
+    pub(crate) fn new(kind: EventKind, location: Location<'a>) -> Self {
         Self {
             kind,
-            origin,
+            location,
             attempt: 0,
             rule: None,
             wait: None,
@@ -77,12 +77,12 @@ impl<'a> Event<'a> {
 
     /// The name of the function, or else of the `Caller`, the breaker or the task.
     pub fn name(&self) -> &'a str {
-        self.origin.name
+        self.location.name
     }
 
     /// The function's module. It is `retro` for a `Caller` or a breaker, and `retro::queue` for a job.
     pub fn module(&self) -> &'static str {
-        self.origin.module
+        self.location.module
     }
 
     /// The number of the attempt, from 1. It is 0 if none was made, and for a breaker.

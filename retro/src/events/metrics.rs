@@ -6,7 +6,7 @@ use super::{Event, EventKind};
 use crate::Reason;
 
 pub(super) fn record(event: &Event<'_>) {
-    let name = || event.origin.name.to_owned();
+    let name = || event.location.name.to_owned();
     match event.kind {
         EventKind::Retry => {
             let rule = event.rule.unwrap_or_default();

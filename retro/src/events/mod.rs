@@ -52,14 +52,14 @@ pub(crate) enum CallEvent {
 
 /// Where it happened.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin<'a> {
+pub(crate) struct Location<'a> {
     pub module: &'static str,
     pub name: &'a str,
 }
 
 impl CallEvent {
-    pub fn at<'a>(self, origin: Origin<'a>, error: Option<ErrorText<'a>>) -> Event<'a> {
-        let new = |kind, attempt| Event { attempt, error, ..Event::new(kind, origin) };
+    pub fn at<'a>(self, location: Location<'a>, error: Option<ErrorText<'a>>) -> Event<'a> {
+        let new = |kind, attempt| Event { attempt, error, ..Event::new(kind, location) };
         match self {
             Self::Retry { rule, attempt, wait, is_routine } => Event {
                 rule: Some(rule),

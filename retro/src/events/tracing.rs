@@ -1,6 +1,6 @@
 //! The events as `tracing` events. Their names and fields are public, and listed in the manual.
 
-use super::{Event, EventKind, Origin};
+use super::{Event, EventKind, Location};
 use crate::Reason;
 
 /// An event's name and level must be constants.
@@ -11,7 +11,7 @@ macro_rules! trace {
 }
 
 pub(super) fn record(event: &Event<'_>) {
-    let Event { origin: Origin { module, name: function }, rule, attempt, error, .. } = *event;
+    let Event { location: Location { module, name: function }, rule, attempt, error, .. } = *event;
     // Strings rather than `Display` values, so that subscribers quote and escape them.
     let text = || error.map(|error| error.to_string());
     let causes = || error.and_then(|error| error.causes());

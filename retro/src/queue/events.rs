@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::store::Claimed;
 use super::{DeadReason, JobId, JobState};
-use crate::events::{CallEvent, ErrorText, Event, EventKind, JobFacts, Origin, Source};
+use crate::events::{CallEvent, ErrorText, Event, EventKind, JobFacts, Location, Source};
 
 /// What the steps decided, with the error's text, redacted but not cut.
 pub(super) type Decided = Option<Box<(CallEvent, String)>>;
@@ -33,14 +33,15 @@ impl Notice {
     }
 
     pub fn emit(self) {
-        let origin = Origin { module: "retro::queue", name: &self.task };
+        let location = Location { module: "retro::queue", name: &self.task };
         let job = Some(JobFacts { id: self.job.into(), state: self.state.name() });
         let causes = self.error.get(1..).filter(|it| !it.is_empty()).map(|it| it.join(": "));
         let describe = |text| ErrorText { text, source: Source::Redacted(causes.as_deref()) };
-        let mut ended = Event { attempt: self.attempt, ..Event::new(EventKind::JobEnded, origin) };
+        let mut ended =
+            Event { attempt: self.attempt, ..Event::new(EventKind::JobEnded, location) };
         if let Some((decided, text)) = self.decided.as_deref() {
             let error = self.error.first().map(|_| describe(text));
-            let event = Event { job, ..decided.at(origin, error) };
+            let event = Event { job, ..decided.at(location, error) };
             event.emit();
             ended = Event { kind: EventKind::JobEnded, ..event };
         }

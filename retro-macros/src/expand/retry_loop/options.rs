@@ -66,7 +66,7 @@ impl RetryLoop<'_> {
         options.extend(self.token().map(|token| generate!(.with_cancel(#token))));
         if cfg!(feature = "events") {
             let function = self.name;
-            options.extend(generate!(.with_origin(::core::module_path!(), #function)));
+            options.extend(generate!(.with_location(::core::module_path!(), #function)));
         }
         options
     }

@@ -8,7 +8,7 @@ use crate::backoff::DEFAULT_MAX_AFTER;
 use crate::caller::output::{AnyOutput, Serves};
 use crate::caller::policy::{Policy, Settings};
 use crate::caller::rules::Matched;
-use crate::events::{CallEvent, ErrorText, Origin};
+use crate::events::{CallEvent, ErrorText, Location};
 use crate::time::Cancel;
 use crate::{Breaker, BreakerOpen, Budget, Caller, Retry};
 
@@ -30,7 +30,7 @@ pub struct Options<'a, S = ()> {
     reset_after: Option<Option<Duration>>,
     budget: Option<&'a Budget>,
     pub(crate) breaker: Option<Option<&'a Breaker>>,
-    origin: Option<Origin<'a>>,
+    location: Option<Location<'a>>,
     pub(crate) cancel: Cancel<'a>,
     /// For rules that set no `max_after` of their own.
     pub(crate) max_after: Duration,
@@ -108,7 +108,7 @@ impl<'a, S: Copy> Options<'a, S> {
             reset_after: None,
             budget: None,
             breaker: None,
-            origin: None,
+            location: None,
             cancel: Cancel(None),
             max_after: DEFAULT_MAX_AFTER,
             may_make_no_attempt: false,
@@ -179,8 +179,8 @@ impl<'a, S: Copy> Options<'a, S> {
     }
 
     #[inline(always)]
-    pub fn with_origin(self, module: &'static str, function: &'a str) -> Self {
-        Self { origin: Some(Origin { module, name: function }), ..self }
+    pub fn with_location(self, module: &'static str, function: &'a str) -> Self {
+        Self { location: Some(Location { module, name: function }), ..self }
     }
 
     /// Whether there is nothing to do before an attempt or after a success. It is the one shortcut:
@@ -207,7 +207,9 @@ impl<'a, S: Copy> Options<'a, S> {
         let name = self.settings.and_then(|shared| shared.name.as_deref()).unwrap_or("Caller");
         match self.outbox {
             Some(outbox) => _ = outbox.set(event),
-            None => event.at(self.origin.unwrap_or(Origin { module: "retro", name }), error).emit(),
+            None => {
+                event.at(self.location.unwrap_or(Location { module: "retro", name }), error).emit()
+            }
         }
     }
 }

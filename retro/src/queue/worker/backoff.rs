@@ -20,7 +20,7 @@ impl Backoff {
 
     pub fn after(&mut self, function: &str, error: &sqlx::Error) -> Duration {
         let strategy = exponential(2, Duration::from_millis(20)).cap(self.longest).equal_jitter();
-        let options = Options::NONE.with_origin(self.module, function);
+        let options = Options::NONE.with_location(self.module, function);
         let matched = Some(Matched::own(0, "_", strategy));
         let wait = self.call.after_borrowed_error(
             matched,
