@@ -97,9 +97,6 @@ async fn serve(stream: TcpStream, reply: Arc<impl Fn(String) -> Reply>) -> io::R
 }
 
 /// A client that reaches loopback directly, whatever proxy the environment names.
-///
-/// It follows no redirect, which `retro::reqwest::is_safe_to_retry` needs.
 pub fn client() -> reqwest::Client {
-    let builder = reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-    builder.build().expect("a client without TLS always builds")
+    reqwest::Client::builder().no_proxy().build().expect("a client without TLS always builds")
 }

@@ -197,6 +197,8 @@ pub enum Subject {
 
 pub enum Action {
     Stop,
+    /// `stop.fail_breaker()`
+    Fail,
     Reject,
     /// With its wait, if it has one.
     Requeue(Option<Value<Duration>>),

@@ -128,6 +128,7 @@ impl Tests {
                     }
                     generate!(#private::Matched::written(#label, #strategy))
                 }
+                Action::Fail => generate!(#private::Matched::Fail(#label)),
                 _ => generate!(#private::Matched::Stop(#label)),
             };
             let then = || generate!(return #matched);

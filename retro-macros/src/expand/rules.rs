@@ -61,6 +61,7 @@ impl<'a> Rules<'a> {
                 generate!(#private::task::Verdict::requeue_after(#wait))
             }
             Action::Stop => self.verdict(generate!(#private::Matched::Stop(#label))),
+            Action::Fail => self.verdict(generate!(#private::Matched::Fail(#label))),
             Action::Backoff(backoff) => {
                 let strategy = self.strategy(position, backoff);
                 self.verdict(generate!(#private::Matched::own(#position, #label, #strategy)))

@@ -108,7 +108,7 @@ impl Call {
 fn ending(call: &Call, input: ParseStream, given_to: Macro) -> syn::Result<Option<Action>> {
     let name = &call.name;
     let action = match &*name.to_string() {
-        "stop" => Action::Stop,
+        "stop" => return stop(call, input).map(Some),
         "reject" | "requeue" if given_to != Macro::Task => {
             return refuse(
                 name,
@@ -129,6 +129,19 @@ fn ending(call: &Call, input: ParseStream, given_to: Macro) -> syn::Result<Optio
         );
     }
     Ok(Some(action))
+}
+
+fn stop(call: &Call, input: ParseStream) -> syn::Result<Action> {
+    let modifier =
+        input.parse::<Option<Token![.]>>()?.map(|_| input.parse::<Call>()).transpose()?;
+    let is_known = modifier.as_ref().is_none_or(|modifier| modifier.name == "fail_breaker");
+    if call.arguments.is_some() || !is_known || input.peek(Token![.]) {
+        return refuse(
+            &call.name,
+            "write `=> stop`, or `=> stop.fail_breaker()`; it takes nothing else",
+        );
+    }
+    modifier.map_or(Ok(Action::Stop), |modifier| modifier.take::<0>("").map(|_| Action::Fail))
 }
 
 fn requeue(call: &Call, input: ParseStream) -> syn::Result<Action> {

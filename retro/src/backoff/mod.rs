@@ -47,7 +47,7 @@ pub struct BackoffStrategy {
     jitter: Jitter,
     max_retries: u64,
     pub(crate) hint: Option<Duration>,
-    max_after: Option<Duration>,
+    pub(crate) max_after: Option<Duration>,
     pub(crate) spares_breaker: bool,
 }
 

@@ -106,6 +106,27 @@ impl<E, T> Caller<E, T> {
         })
     }
 
+    /// Adds the rules of `other` after its own, with one count for them all, under `label`.
+    #[cfg(feature = "reqwest-middleware")]
+    pub(crate) fn followed_by(self, label: &'static str, other: Self) -> Self
+    where
+        E: 'static,
+        T: 'static,
+    {
+        let as_one = move |matched| match matched {
+            Matched::Backoff(_, strategy) => Matched::written(label, strategy),
+            other => other,
+        };
+        let Self { policy, ok_rules } = other;
+        let for_errors = move |input: RuleInput<'_, E>| match input.stops_only {
+            true => Matched::Nothing,
+            false => as_one(policy.rules.first_match(input.error, input.timed_out)),
+        };
+        self.edit(|own| own.rules.push(1, for_errors)).ok_rule(move |result| {
+            ok_rules.first_match(result).map_or(Matched::Nothing, |matched| as_one(*matched))
+        })
+    }
+
     pub(crate) fn ok_rule(
         self,
         rule: impl Fn(&Result<T, E>) -> Matched + Send + Sync + 'static,

@@ -9,6 +9,8 @@ pub enum Matched {
     Nothing,
     /// With the matcher as written.
     Stop(&'static str),
+    /// A stop that counts against the breaker, and is no success even for an `Ok`.
+    Fail(&'static str),
     Backoff(RuleId, BackoffStrategy),
 }
 
@@ -34,11 +36,17 @@ impl Matched {
         matches!(self, Self::Backoff(..))
     }
 
+    /// Whether an `Ok` that met this is no success.
+    pub(crate) fn is_failure(&self) -> bool {
+        matches!(self, Self::Backoff(..) | Self::Fail(_))
+    }
+
     /// The rules say what a failure is, and all else that an attempt returns is an answer.
     /// `fails_by_default` is for an attempt that was dropped, and for an error where there is no rule.
     pub(crate) fn fails_breaker(&self, fails_by_default: bool) -> bool {
         match self {
             Self::Backoff(_, strategy) => !strategy.spares_breaker,
+            Self::Fail(_) => true,
             Self::Nothing | Self::Stop(_) => fails_by_default,
         }
     }

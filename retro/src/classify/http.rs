@@ -2,20 +2,22 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use ::http::header::RETRY_AFTER;
 use ::http::{HeaderMap, StatusCode};
 
 use crate::platform::SystemTime;
 
-/// Whether the status is 408, 429, 500, 502, 503 or 504.
+/// Whether the status is 408, 429, 500, 502, 503 or 504, one of Cloudflare's 520 to 524 for an origin
+/// that is down, or 529 for an API that is overloaded.
 #[must_use]
 pub fn is_transient(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 408 | 429 | 500 | 502 | 503 | 504)
+    matches!(status.as_u16(), 408 | 429 | 500 | 502..=504 | 520..=524 | 529)
 }
 
-/// The wait that a `Retry-After` header asks for, in seconds, whole or not, or as a date.
+/// The wait that a response asks for: `retry-after-ms`, or else `Retry-After`, in seconds, whole or
+/// not, or as a date.
 ///
-/// A past date is zero, a huge number saturates, and anything else is `None`. Give the result to
+/// Of a repeated header the longest counts. A past date and a wait under a millisecond are zero, a huge
+/// number saturates, and anything else is `None`. Give the result to
 /// [`after`](crate::BackoffStrategy::after), which uses the rule's own wait for zero and `None`.
 ///
 /// # Examples
@@ -27,14 +29,26 @@ pub fn is_transient(status: StatusCode) -> bool {
 /// ```
 #[must_use]
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    if !value.is_empty() && value.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(value.parse().map_or(Duration::MAX, Duration::from_secs));
-    }
-    // RFC 9110 allows no fraction, but servers send one.
-    if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
-        return Some(Duration::try_from_secs_f64(value.parse().ok()?).unwrap_or(Duration::MAX));
-    }
-    let date = httpdate::parse_http_date(value).ok()?.duration_since(UNIX_EPOCH).ok()?;
+    let texts = |name| headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
+    let millis = texts("retry-after-ms").filter_map(|text| longest_number(text, 1000)).max();
+    let seconds = |text| until_date(text).or_else(|| longest_number(text, 1));
+    let wait = millis.or_else(|| texts("retry-after").filter_map(seconds).max())?;
+    // No timer can wait for less, so obeying it would be a hot loop.
+    Some(if wait < Duration::from_millis(1) { Duration::ZERO } else { wait })
+}
+
+/// A proxy may join the values of a repeated header with commas.
+fn longest_number(text: &str, per_second: u32) -> Option<Duration> {
+    let number = |text: &str| {
+        // RFC 9110 allows no fraction, but servers send one.
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let number = text.parse().ok().filter(|_| is_plain)?;
+        Some(Duration::try_from_secs_f64(number).map_or(Duration::MAX, |wait| wait / per_second))
+    };
+    text.split(',').map(str::trim).map(number).collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+fn until_date(text: &str) -> Option<Duration> {
+    let date = httpdate::parse_http_date(text).ok()?.duration_since(UNIX_EPOCH).ok()?;
     Some(date.saturating_sub(SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).ok()?))
 }

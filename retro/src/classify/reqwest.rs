@@ -14,23 +14,68 @@
 //! ```
 
 use std::io;
+use std::ops::Deref;
 
-use ::reqwest::Error;
+use ::reqwest::redirect::Policy;
+use ::reqwest::{Client, ClientBuilder, Error};
 use h2::Reason;
 
 #[cfg(feature = "reqwest-middleware")]
-pub use crate::adapters::middleware::RetryMiddleware;
+pub use crate::adapters::middleware::{
+    RetryMiddleware, is_from_another_origin, is_still_in_flight,
+};
 use crate::chain::{Walk, downcast};
 
-/// Whether the error may pass, and the request was certainly not applied.
+/// A client that follows no redirect, and so can tell that a request was not applied.
 ///
-/// **The client must be built with `redirect::Policy::none()`.** Otherwise the error may be from a
-/// redirect that followed an applied request, and reqwest does not say so.
+/// No other client can. Where a POST was applied and then redirected to a dead port, reqwest reports a
+/// refused connection, and hides the hop.
 ///
-/// That is a failed connection, name lookup or proxy tunnel, and an HTTP/2 request that the server
-/// refused or left out of its GOAWAY. A refused TLS handshake, such as a bad certificate, is not.
-#[must_use]
-pub fn is_safe_to_retry(error: &Error) -> bool {
+/// # Examples
+///
+/// ```
+/// use retro::reqwest::DirectClient;
+///
+/// #[retro::retro(on = e if client.is_safe_to_retry(e) => standard().max_retries(4))]
+/// async fn pay(client: &DirectClient, url: &str) -> reqwest::Result<reqwest::Response> {
+///     client.post(url).send().await
+/// }
+///
+/// let client = DirectClient::new(reqwest::Client::builder())?;
+/// # Ok::<(), reqwest::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct DirectClient(Client);
+
+impl DirectClient {
+    /// Builds the client, with no redirects whatever policy `builder` has.
+    ///
+    /// # Errors
+    ///
+    /// As [`ClientBuilder::build`].
+    pub fn new(builder: ClientBuilder) -> Result<Self, Error> {
+        builder.redirect(Policy::none()).build().map(Self)
+    }
+
+    /// Whether an error of this client may pass, and its request was certainly not applied.
+    ///
+    /// That is a failed connection, name lookup or proxy tunnel, and an HTTP/2 request that the server
+    /// refused or left out of its GOAWAY. A refused TLS handshake, such as a bad certificate, is not.
+    #[must_use]
+    pub fn is_safe_to_retry(&self, error: &Error) -> bool {
+        was_last_hop_refused(error)
+    }
+}
+
+impl Deref for DirectClient {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.0
+    }
+}
+
+fn was_last_hop_refused(error: &Error) -> bool {
     if error.is_connect() {
         error.is_dns() || is_broken_connection(error) || is_failed_tunnel(error)
     } else {
@@ -40,15 +85,15 @@ pub fn is_safe_to_retry(error: &Error) -> bool {
 
 /// Whether the error may pass. The request may have been applied, so it must be idempotent.
 ///
-/// That is all of [`is_safe_to_retry`], a timeout, a connection or an HTTP/2 stream that was reset or
-/// closed before the end of the reply, and a [transient status](crate::http::is_transient) from
-/// `error_for_status`. An error that is not recognised is not transient.
+/// That is all of [`DirectClient::is_safe_to_retry`], a timeout, a connection or an HTTP/2 stream that
+/// was reset or closed before the end of the reply, and a [transient status](crate::http::is_transient)
+/// from `error_for_status`. An error that is not recognised is not transient.
 #[must_use]
 pub fn is_transient(error: &Error) -> bool {
     match error.status() {
         Some(status) => crate::http::is_transient(status),
         None => {
-            is_safe_to_retry(error)
+            was_last_hop_refused(error)
                 || is_broken_connection(error)
                 || http2_error(error).is_some_and(is_cut)
         }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{ErrorText, Location};
+use super::{ErrorText, HttpFacts, Location};
 use crate::Reason;
 
 /// What an [`Event`] tells of.
@@ -38,6 +38,7 @@ pub struct Event<'a> {
     pub(crate) is_routine: bool,
     pub(crate) reason: Option<Reason>,
     pub(crate) error: Option<ErrorText<'a>>,
+    pub(crate) http: Option<&'a dyn HttpFacts>,
     #[cfg(feature = "__queue")]
     pub(crate) job: Option<JobFacts>,
     pub(crate) queued_for: Option<Duration>,
@@ -63,6 +64,7 @@ impl<'a> Event<'a> {
             is_routine: false,
             reason: None,
             error: None,
+            http: None,
             #[cfg(feature = "__queue")]
             job: None,
             queued_for: None,
@@ -109,6 +111,21 @@ impl<'a> Event<'a> {
     /// that is not `Display`.
     pub fn error(&self) -> Option<&dyn Display> {
         self.error.as_ref().map(|error| error as &dyn Display)
+    }
+
+    /// The method of the request, in an event of the reqwest middleware.
+    pub fn method(&self) -> Option<&'a str> {
+        self.http.map(HttpFacts::method)
+    }
+
+    /// The scheme, host and port of that request.
+    pub fn origin(&self) -> Option<&'a str> {
+        self.http.map(HttpFacts::origin)
+    }
+
+    /// The status of the response to that request, if the attempt got one.
+    pub fn status(&self) -> Option<u16> {
+        self.http?.status()
     }
 
     /// How long a job had been due when its attempt started.

@@ -13,6 +13,7 @@ mod text;
 #[cfg(feature = "tracing")]
 mod tracing;
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 #[cfg(feature = "__queue")]
@@ -55,6 +56,13 @@ pub(crate) enum CallEvent {
 pub(crate) struct Location<'a> {
     pub module: &'static str,
     pub name: &'a str,
+}
+
+/// The HTTP request that a call sends. It is asked only when there is an event.
+pub(crate) trait HttpFacts: Debug + Sync {
+    fn method(&self) -> &str;
+    fn origin(&self) -> &str;
+    fn status(&self) -> Option<u16>;
 }
 
 impl CallEvent {

@@ -17,17 +17,24 @@ pub(super) fn record(event: &Event<'_>) {
     let causes = || error.and_then(|error| error.causes());
     let (wait, reason) =
         (event.wait.map(tracing::field::debug), event.reason.map(tracing::field::debug));
+    let (method, origin, status) = (event.method(), event.origin(), event.status());
     match event.kind {
         EventKind::Retry if event.is_routine => trace!(
             DEBUG,
             "retro.retry",
-            { module, function, rule, attempt, wait, error = text(), causes = causes() },
+            {
+                module, function, method, origin, status, rule, attempt, wait,
+                error = text(), causes = causes(),
+            },
             "retrying"
         ),
         EventKind::Retry => trace!(
             WARN,
             "retro.retry",
-            { module, function, rule, attempt, wait, error = text(), causes = causes() },
+            {
+                module, function, method, origin, status, rule, attempt, wait,
+                error = text(), causes = causes(),
+            },
             "retrying"
         ),
         // A function's ordinary errors and shutdowns, not a failing dependency.
@@ -37,20 +44,28 @@ pub(super) fn record(event: &Event<'_>) {
             trace!(
                 INFO,
                 "retro.give_up",
-                { module, function, rule, attempt, reason, error = text(), causes = causes() },
+                {
+                    module, function, method, origin, status, rule, attempt, reason,
+                    error = text(), causes = causes(),
+                },
                 "giving up"
             )
         }
         EventKind::GiveUp => trace!(
             ERROR,
             "retro.give_up",
-            { module, function, rule, attempt, reason, error = text(), causes = causes() },
+            {
+                module, function, method, origin, status, rule, attempt, reason,
+                error = text(), causes = causes(),
+            },
             "giving up"
         ),
         EventKind::Recovery => {
-            trace!(DEBUG, "retro.recovery", { module, function, attempt }, "recovered")
+            trace!(DEBUG, "retro.recovery", { module, function, method, origin, status, attempt }, "recovered")
         }
-        EventKind::Hedge => trace!(DEBUG, "retro.hedge", { module, function, attempt }, "hedging"),
+        EventKind::Hedge => {
+            trace!(DEBUG, "retro.hedge", { module, function, method, origin, attempt }, "hedging")
+        }
         EventKind::BreakerOpened => {
             trace!(WARN, "retro.breaker_opened", { breaker = function }, "breaker opened");
         }

@@ -5,22 +5,26 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use reqwest::header::{HeaderMap, HeaderValue, RETRY_AFTER};
 use reqwest::{Response, StatusCode};
 use retro::http::retry_after;
-use retro::reqwest::{is_safe_to_retry, is_transient};
+use retro::reqwest::{DirectClient, is_transient};
 use retro::retro;
-use retro_examples::{Reply, Server, client};
+use retro_examples::{Reply, Server};
 use retro_tests::script::{millis, secs};
 use tower::Service;
 
 use super::Class::{self, *};
 use super::class;
 
+fn client() -> DirectClient {
+    DirectClient::new(reqwest::Client::builder().no_proxy()).unwrap()
+}
+
 #[retro(on = e: reqwest::Error if is_transient(e) => constant(1ms).max_retries(1))]
 async fn get_number(url: &str, classes: &mut Vec<Class>) -> anyhow::Result<u32> {
     let request =
         async { client().get(url).timeout(secs(2)).send().await?.error_for_status()?.json().await };
-    Ok(request
-        .await
-        .inspect_err(|error| classes.push(class(is_safe_to_retry(error), is_transient(error))))?)
+    Ok(request.await.inspect_err(|error| {
+        classes.push(class(client().is_safe_to_retry(error), is_transient(error)))
+    })?)
 }
 
 /// The class of the error that this reply causes, and the result when a good reply follows it.
@@ -78,10 +82,13 @@ async fn bad_requests_and_bad_replies_are_not_retried() {
 }
 
 #[test]
-fn exactly_six_statuses_are_transient() {
+fn exactly_these_statuses_are_transient() {
     let transient =
         (100..1000).filter(|&code| retro::http::is_transient(StatusCode::from_u16(code).unwrap()));
-    assert_eq!(transient.collect::<Vec<_>>(), [408, 429, 500, 502, 503, 504]);
+    assert_eq!(
+        transient.collect::<Vec<_>>(),
+        [408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529]
+    );
 }
 
 /// The wait that a reply with this `Retry-After` causes, or `None` if the call gives up.
@@ -186,16 +193,22 @@ async fn a_proxy_that_opens_no_tunnel_is_safe_unless_it_wants_a_password() {
                 })
             }
         });
-        let client = reqwest::Client::builder().no_proxy().connector_layer(layer).build().unwrap();
+        let client =
+            DirectClient::new(reqwest::Client::builder().no_proxy().connector_layer(layer))
+                .unwrap();
         let error = client.get(&proxy.url).send().await.unwrap_err();
-        assert_eq!(class(is_safe_to_retry(&error), is_transient(&error)), expected, "{reply:?}");
+        assert_eq!(
+            class(client.is_safe_to_retry(&error), is_transient(&error)),
+            expected,
+            "{reply:?}"
+        );
         assert_eq!(proxy.requests(), 1);
     }
 }
 
 #[tokio::test]
 async fn a_post_that_was_applied_and_redirected_is_sent_once() {
-    #[retro(on = e: reqwest::Error if is_safe_to_retry(e) => constant(1ms).max_retries(3))]
+    #[retro(on = e: reqwest::Error if client().is_safe_to_retry(e) => constant(1ms).max_retries(3))]
     async fn pay(url: &str) -> reqwest::Result<Response> {
         client().post(url).send().await
     }
@@ -203,4 +216,27 @@ async fn a_post_that_was_applied_and_redirected_is_sent_once() {
     let server = Server::start(move |_, _| Reply::with_headers(303, &location, "")).await.unwrap();
     let status = pay(&server.url).await.ok().map(|response| response.status().as_u16());
     assert_eq!((status, server.requests()), (Some(303), 1));
+}
+
+#[test]
+fn the_longest_hint_counts_and_milliseconds_come_first() {
+    let read = |pairs: &[(&'static str, &str)]| {
+        let mut headers = HeaderMap::new();
+        for (name, value) in pairs {
+            headers.append(*name, value.parse().unwrap());
+        }
+        retry_after(&headers)
+    };
+    let (ms, s) = ("retry-after-ms", "retry-after");
+    assert_eq!(read(&[(s, "1"), (ms, "250")]), Some(millis(250)));
+    assert_eq!(read(&[(ms, "12.5")]), Some(Duration::from_micros(12_500)));
+    assert_eq!(read(&[(s, "1"), (s, "soon"), (s, "3")]), Some(secs(3)));
+    assert_eq!(read(&[(s, "1, 3")]), Some(secs(3)));
+    assert_eq!(read(&[(ms, &"9".repeat(400))]), Some(Duration::MAX));
+    for unreadable in ["-5", "NaN", "inf", "1e3", ""] {
+        assert_eq!(read(&[(ms, unreadable), (s, "2")]), Some(secs(2)), "{unreadable}");
+    }
+    for tiny in [(ms, "0.001"), (s, "0.000001")] {
+        assert_eq!(read(&[tiny]), Some(Duration::ZERO));
+    }
 }

@@ -1,7 +1,7 @@
 //! What an HTTP/2 server can do to a request. reqwest's own retries are off.
 
 use h2::Reason;
-use retro::reqwest::{is_safe_to_retry, is_transient};
+use retro::reqwest::{DirectClient, is_transient};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
@@ -12,7 +12,7 @@ async fn class_of(serve: impl AsyncFnOnce(TcpStream)) -> Class {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge();
-    let client = client.retry(reqwest::retry::never()).build().unwrap();
+    let client = DirectClient::new(client.retry(reqwest::retry::never())).unwrap();
     let server = async {
         serve(listener.accept().await.unwrap().0).await;
         std::future::pending().await
@@ -21,7 +21,7 @@ async fn class_of(serve: impl AsyncFnOnce(TcpStream)) -> Class {
         result = async { client.get(url).send().await?.bytes().await } => result.unwrap_err(),
         never = server => never,
     };
-    class(is_safe_to_retry(&error), is_transient(&error))
+    class(client.is_safe_to_retry(&error), is_transient(&error))
 }
 
 #[derive(Clone, Copy)]

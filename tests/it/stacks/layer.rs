@@ -153,3 +153,18 @@ async fn a_call_that_its_breaker_refuses_gives_back_the_room_that_was_reserved()
     assert_eq!(service.ready().await.unwrap().call(()).await, Err(Down));
     assert!(tokio::time::timeout(secs(60), limited.ready_oneshot()).await.is_ok());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_that_is_shed_costs_no_call_its_answer() {
+    let slow = service_fn(async |number: u32| {
+        tokio::time::sleep(secs(1)).await;
+        Ok::<_, BoxError>(number)
+    });
+    let service = ServiceBuilder::new()
+        .layer(RetryLayer::new(Caller::<BoxError>::new()).hedge(millis(50)))
+        .load_shed()
+        .concurrency_limit(64)
+        .service(slow);
+    let calls = (0..64).map(|number| service.clone().oneshot(number));
+    assert_eq!(futures_util::future::try_join_all(calls).await.unwrap(), Vec::from_iter(0..64));
+}

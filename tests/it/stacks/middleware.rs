@@ -6,7 +6,7 @@ use http::{Extensions, Method, Version};
 use reqwest::{Request, Response};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Error, Middleware, Next};
 use retro::reqwest::RetryMiddleware;
-use retro::{Breaker, BreakerOpen, Budget, constant, retro};
+use retro::{Breaker, BreakerOpen, Budget, TimedOut, constant, retro};
 use retro_tests::free_port;
 use retro_tests::script::{millis, secs};
 
@@ -28,7 +28,7 @@ impl Middleware for Counter {
     }
 }
 
-fn client(version: Version, middleware: RetryMiddleware) -> ClientWithMiddleware {
+pub fn client(version: Version, middleware: RetryMiddleware) -> ClientWithMiddleware {
     let builder = reqwest::Client::builder().no_proxy();
     let builder =
         if version == Version::HTTP_2 { builder.http2_prior_knowledge() } else { builder };
@@ -40,7 +40,7 @@ fn quick() -> RetryMiddleware {
 }
 
 /// The result, and the number of attempts.
-async fn send(
+pub async fn send(
     client: &ClientWithMiddleware,
     request: reqwest_middleware::RequestBuilder,
 ) -> (Result<Response, Error>, u32) {
@@ -59,6 +59,9 @@ async fn only_what_is_safe_to_repeat_is_repeated_and_whole() {
         let cases = [
             (Method::PUT, "x-other", "whole".into(), "503-500-200", 200, 3),
             (Method::DELETE, "x-other", "whole".into(), "502", 502, 4),
+            (Method::PUT, "x-other", "whole".into(), "522-529-200", 200, 3),
+            (Method::POST, "Idempotency-Key", "whole".into(), "409-200", 409, 1),
+            (Method::PUT, "x-other", "whole".into(), "503-409-200", 409, 2),
             (Method::PUT, "x-other", "whole".into(), "404-200", 404, 1),
             (Method::POST, "x-other", "whole".into(), "503-200", 503, 1),
             (Method::PATCH, "x-other", "whole".into(), "503-200", 503, 1),
@@ -90,7 +93,7 @@ async fn by_default_it_makes_three_retries_and_obeys_retry_after() {
     let (response, attempts) = send(&client, client.get(server.at("wait:0.05"))).await;
     assert_eq!((response.unwrap().status().as_u16(), attempts), (429, 4));
     assert!(start.elapsed() >= millis(150));
-    assert_eq!(send(&client, client.get(server.at("wait:86400"))).await.1, 1);
+    assert_eq!(send(&client, client.get(server.at("wait:61"))).await.1, 1);
 }
 
 #[tokio::test]
@@ -164,4 +167,99 @@ async fn rules_see_through_its_error() {
     let mut attempts = 0;
     fetch(&mut attempts).await.unwrap_err();
     assert_eq!(attempts, 3);
+}
+
+#[tokio::test]
+async fn a_blank_key_is_no_key() {
+    let (server, client) = (Server::start().await, client(Version::HTTP_11, quick()));
+    for blank in ["", " ", "\"\""] {
+        let request = client.post(server.at("503")).header("idempotency-key", blank);
+        assert_eq!(send(&client, request).await.1, 1, "{blank:?}");
+    }
+}
+
+#[tokio::test]
+async fn repeat_if_chooses_what_is_repeated_but_not_what_is_hedged() {
+    let server = Server::start().await;
+    let posts = quick().repeat_if(|request| request.method() == Method::POST);
+    let client = client(Version::HTTP_11, posts.hedge(Duration::ZERO).deadline(millis(200)));
+    assert_eq!(send(&client, client.post(server.at("529-201"))).await.1, 2);
+    assert_eq!(send(&client, client.get(server.at("503-200"))).await.1, 1);
+    server.take();
+    let error = client.post(server.at("hang-201")).send().await.unwrap_err();
+    assert!(matches!(&error, Error::Middleware(error) if error.is::<TimedOut>()), "{error:?}");
+    assert_eq!(server.take().len(), 1);
+}
+
+#[tokio::test]
+async fn a_caller_replaces_the_rules_and_backoff_adds_them_back_beneath_it() {
+    let server = Server::start().await;
+    let teapots = RetryMiddleware::new(retro::caller!(
+        error = Error, output = Response,
+        on = Ok(r) if r.status() == 418 => constant(1ms).max_retries(5),
+        on = Ok(r) if r.status() == 502 => stop,
+    ));
+    let with_backoff = teapots.clone().backoff(constant(millis(1)).max_retries(2));
+    for (middleware, expected) in [(teapots, [6, 1, 1]), (with_backoff, [6, 1, 3])] {
+        let client = client(Version::HTTP_11, middleware);
+        for (path, attempts) in ["418", "502", "503"].into_iter().zip(expected) {
+            assert_eq!(send(&client, client.get(server.at(path))).await.1, attempts, "{path}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_hint_over_a_minute_ends_the_call_unless_the_strategy_allows_it() {
+    let server = Server::start().await;
+    let impatient = client(Version::HTTP_11, quick());
+    assert_eq!(impatient.get(server.at("wait:61")).send().await.unwrap().status(), 429);
+    let patient = quick().backoff(constant(millis(1)).max_after(secs(90)));
+    let patient = client(Version::HTTP_11, patient);
+    let waiting = tokio::time::timeout(millis(200), patient.get(server.at("wait:61")).send());
+    assert!(waiting.await.is_err());
+}
+
+#[tokio::test]
+async fn every_outage_of_an_origin_opens_its_breaker_and_no_other() {
+    let (server, other) = (Server::start().await, Server::start().await);
+    let elsewhere = format!("elsewhere:{}", other.url.rsplit(':').next().unwrap());
+    for (path, opens) in
+        [("522", true), ("501", true), ("hang", true), ("404", false), (&*elsewhere, false)]
+    {
+        let limit = if path == "hang" { millis(20) } else { secs(60) };
+        let breaker = Breaker::new(2, 2, secs(3_600));
+        let client =
+            client(Version::HTTP_11, quick().timeout(limit).breaker_per_origin(breaker, 9));
+        for _ in 0..2 {
+            _ = client.get(server.at(path)).send().await;
+        }
+        assert_eq!(client.get(server.at("200")).send().await.is_err(), opens, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_5xx_that_is_not_retried_refills_no_budget() {
+    let server = Server::start().await;
+    let client = client(Version::HTTP_11, quick().budget(Budget::new(1, 1.0)));
+    for (path, attempts) in [("503", 2), ("501", 1), ("503", 1), ("200", 1), ("503", 2)] {
+        assert_eq!(send(&client, client.get(server.at(path))).await.1, attempts, "{path}");
+    }
+}
+
+#[cfg(feature = "tracing")]
+#[tokio::test]
+async fn events_name_the_method_the_origin_and_the_status() {
+    let (server, client) = (Server::start().await, client(Version::HTTP_11, quick()));
+    let events = retro_tests::events::Events::record();
+    client.get(server.at("503-501")).send().await.unwrap();
+    client.post(server.at("502")).send().await.unwrap();
+    let origin = &server.url;
+    assert_eq!(
+        events.take(&["message", "method", "origin", "status", "reason"]),
+        [
+            format!("retrying GET {origin} 503"),
+            format!("giving up GET {origin} 501 NotRetriable"),
+            format!("giving up POST {origin} 502 NotRetriable"),
+        ]
+    );
 }

@@ -2,6 +2,7 @@
 
 mod layer;
 mod middleware;
+mod payments;
 
 use std::sync::{Arc, Mutex};
 
@@ -55,6 +56,10 @@ async fn answer(step: &str) -> Response {
         }
         Some(("moved", port)) => {
             (StatusCode::SEE_OTHER, [("location", format!("http://127.0.0.1:{port}"))])
+                .into_response()
+        }
+        Some(("elsewhere", port)) => {
+            (StatusCode::FOUND, [("location", format!("http://127.0.0.1:{port}/503"))])
                 .into_response()
         }
         _ if step == "hang" => std::future::pending().await,

@@ -183,7 +183,7 @@ impl<T, E, R> Attempted<T, E, R> {
     }
 
     pub(crate) fn is_success(&self) -> bool {
-        self.result.is_ok() && !self.matched.as_deref().is_some_and(Matched::is_backoff)
+        self.result.is_ok() && !self.matched.as_deref().is_some_and(Matched::is_failure)
     }
 }
 

@@ -139,8 +139,8 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         let Attempted { result, matched, facts, .. } = attempted.shared_ok_rules(options);
         let failed = match result {
             Ok(value) => {
-                let is_retried = matched.as_deref().is_some_and(Matched::is_backoff);
-                match if is_retried { R::Output::<T, S::Output>::hold(value) } else { Err(value) } {
+                let has_failed = matched.as_deref().is_some_and(Matched::is_failure);
+                match if has_failed { R::Output::<T, S::Output>::hold(value) } else { Err(value) } {
                     Ok(held) => Ok(held),
                     Err(value) => {
                         self.after_success(facts.snapshot, options);
@@ -169,7 +169,7 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         }
     }
 
-    /// `error` is `None` for an `Ok` that a rule retries.
+    /// `error` is `None` for an `Ok` that a rule takes for a failure.
     fn after_failure<E>(
         &mut self,
         own: Option<Matched>,
@@ -193,7 +193,7 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         let (rule, reason) = match matched {
             Matched::Nothing if facts.end == End::Deadline => (None, Reason::MaxDuration),
             Matched::Nothing => (None, Reason::NotRetriable),
-            Matched::Stop(label) => (Some(label), Reason::NotRetriable),
+            Matched::Stop(label) | Matched::Fail(label) => (Some(label), Reason::NotRetriable),
             Matched::Backoff(rule, strategy) => {
                 match self.grant(rule, &strategy, !is_fresh_start, options) {
                     Ok(grant @ Grant { attempt, wait, .. }) => {
@@ -233,7 +233,10 @@ impl<N: Counts, C: Clock, K> Call<N, C, K> {
         takes_token: bool,
         options: Options<'_, impl Copy>,
     ) -> Result<Grant, Reason> {
-        if !options.can_repeat || self.counts.retries() >= options.max_retries() {
+        if !options.can_repeat {
+            return Err(Reason::NotRetriable);
+        }
+        if self.counts.retries() >= options.max_retries() {
             return Err(Reason::MaxRetries);
         }
         let (retries, sequence) = self.counts.entry(rule);

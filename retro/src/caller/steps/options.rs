@@ -8,7 +8,7 @@ use crate::backoff::DEFAULT_MAX_AFTER;
 use crate::caller::output::{AnyOutput, Serves};
 use crate::caller::policy::{Policy, Settings};
 use crate::caller::rules::Matched;
-use crate::events::{CallEvent, ErrorText, Location};
+use crate::events::{CallEvent, ErrorText, Event, HttpFacts, Location};
 use crate::time::Cancel;
 use crate::{Breaker, BreakerOpen, Budget, Caller, Retry};
 
@@ -31,6 +31,7 @@ pub struct Options<'a, S = ()> {
     budget: Option<&'a Budget>,
     pub(crate) breaker: Option<Option<&'a Breaker>>,
     location: Option<Location<'a>>,
+    pub(crate) http: Option<&'a dyn HttpFacts>,
     pub(crate) cancel: Cancel<'a>,
     /// For rules that set no `max_after` of their own.
     pub(crate) max_after: Duration,
@@ -109,6 +110,7 @@ impl<'a, S: Copy> Options<'a, S> {
             budget: None,
             breaker: None,
             location: None,
+            http: None,
             cancel: Cancel(None),
             max_after: DEFAULT_MAX_AFTER,
             may_make_no_attempt: false,
@@ -205,11 +207,10 @@ impl<'a, S: Copy> Options<'a, S> {
 
     pub(super) fn report(&self, event: CallEvent, error: Option<ErrorText<'_>>) {
         let name = self.settings.and_then(|shared| shared.name.as_deref()).unwrap_or("Caller");
+        let location = self.location.unwrap_or(Location { module: "retro", name });
         match self.outbox {
             Some(outbox) => _ = outbox.set(event),
-            None => {
-                event.at(self.location.unwrap_or(Location { module: "retro", name }), error).emit()
-            }
+            None => Event { http: self.http, ..event.at(location, error) }.emit(),
         }
     }
 }
