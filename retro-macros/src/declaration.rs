@@ -33,6 +33,7 @@ pub struct Declaration {
     pub soft_timeout: Option<Value<Duration>>,
     pub concurrency: Option<Value<u64>>,
     pub rate_limit: Option<RateLimit>,
+    pub partition: Option<Partition>,
     pub cancel: Option<TokenStream>,
     pub cancel_error: Option<TokenStream>,
     pub budget: Option<Lasting>,
@@ -200,9 +201,19 @@ pub enum Action {
     /// `stop.fail_breaker()`
     Fail,
     Reject,
-    /// With its wait, if it has one.
-    Requeue(Option<Value<Duration>>),
+    Requeue {
+        after: Option<Value<Duration>>,
+        max_after: Option<Value<Duration>>,
+    },
     Backoff(Box<Backoff>),
+}
+
+/// `partition = name => limits`
+pub struct Partition {
+    pub name: TokenStream,
+    pub concurrency: Option<Value<u64>>,
+    pub rate_limit: Option<RateLimit>,
+    pub is_ordered: bool,
 }
 
 pub struct Backoff {

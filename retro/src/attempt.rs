@@ -30,11 +30,12 @@ pub struct Attempt {
 
 /// A job's attempt has a stopwatch of its own, as the job's earlier time passed elsewhere.
 #[cfg(feature = "__queue")]
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct JobRun {
     pub id: i64,
     pub earlier: Duration,
     pub soft_timeout: Option<Duration>,
+    pub journal: std::sync::Arc<crate::queue::task::Journal>,
 }
 
 impl Attempt {
@@ -69,7 +70,7 @@ impl Attempt {
     /// The time since the first attempt began.
     pub fn elapsed(&self) -> Duration {
         #[cfg(feature = "__queue")]
-        if let Some(job) = self.job {
+        if let Some(job) = &self.job {
             return job.earlier.saturating_add(self.stopwatch.elapsed());
         }
         self.stopwatch.elapsed()

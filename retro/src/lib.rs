@@ -223,7 +223,8 @@ pub mod __private {
     #[cfg(feature = "__queue")]
     pub mod task {
         pub use crate::queue::task::{
-            Payload, TaskLimits, Verdict, admit, current_attempt, handler, tell_breaker, text,
+            BreakerReach, Fields, Payload, Steps, TaskLimits, Verdict, current_attempt, handler,
+            partition_name, tell_breaker, text,
         };
     }
 }

@@ -22,7 +22,7 @@ on_both_stores!(
     show_and_list_escape_stored_text,
     cancel_and_replay_change_only_what_they_can,
     tasks_are_paused_and_jobs_and_schedules_listed,
-    only_migrate_and_pause_upgrade,
+    only_migrate_upgrades,
     a_group_is_listed_replayed_and_purged,
     purge_asks_first,
     purge_deletes_only_what_it_asked_about,
@@ -172,10 +172,10 @@ async fn tasks_are_paused_and_jobs_and_schedules_listed(store: Store) {
     assert!(run_json(url, "schedules")["schedules"][0]["next_at"].is_u64());
 }
 
-async fn only_migrate_and_pause_upgrade(store: Store) {
+async fn only_migrate_upgrades(store: Store) {
     store.load_revision_0().await;
     for arguments in ["stats", "show 1", "list", "schedules", "dead list", "cancel 8"] {
-        assert_eq!(run(&store.url, arguments).status, 0, "{arguments}");
+        assert!(run(&store.url, arguments).err.contains("run `retro migrate`"), "{arguments}");
     }
     assert!(!store.has_table("retro_tasks").await);
     assert_eq!(run(&store.url, "migrate").out, "migrated\n");
@@ -238,7 +238,11 @@ async fn purge_deletes_only_what_it_asked_about(store: Store) {
     let mut question = [0; 8];
     child.stderr.as_mut().unwrap().read_exact(&mut question).unwrap();
     assert_eq!(&question, b"Delete 3");
-    store.connect().await.run("UPDATE retro_jobs SET state = 'dead' WHERE id = 4").await;
+    store
+        .connect()
+        .await
+        .run("UPDATE retro_jobs SET state = 'dead', reason = 'panicked' WHERE id = 4")
+        .await;
     child.stdin.take().unwrap().write_all(b"y\n").unwrap();
     assert_eq!(child.wait_with_output().unwrap().stdout, b"purged 3 jobs\n");
     assert_eq!(queue.dead_ids(None).await.unwrap(), [4.into()]);

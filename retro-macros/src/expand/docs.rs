@@ -59,7 +59,7 @@ fn describe(rule: &Rule, policy: &Declaration) -> String {
             ", with no limit but that strategy's own"
         }
         Action::Backoff(_) => ", with **no limit**",
-        Action::Requeue(_) if policy.max_duration.is_none() => ", with **no limit**",
+        Action::Requeue { .. } if policy.max_duration.is_none() => ", with **no limit**",
         _ => "",
     };
     format!("On {}: {}{remark}", code(&rule.label), code(&rule.action_text))

@@ -56,9 +56,11 @@ impl<'a> Rules<'a> {
         let (private, label) = (&self.paths.private, &rule.label);
         let verdict = match &rule.action {
             Action::Reject => generate!(#private::task::Verdict::Reject),
-            Action::Requeue(wait) => {
-                let wait = wait.as_ref().map_or_else(|| generate!(#private::None), strategy::wait);
-                generate!(#private::task::Verdict::requeue_after(#wait))
+            Action::Requeue { after, max_after } => {
+                let after =
+                    after.as_ref().map_or_else(|| generate!(#private::None), strategy::wait);
+                let max_after = strategy::time_limit(max_after.as_ref(), self.paths);
+                generate!(#private::task::Verdict::requeue_after(#after, #max_after))
             }
             Action::Stop => self.verdict(generate!(#private::Matched::Stop(#label))),
             Action::Fail => self.verdict(generate!(#private::Matched::Fail(#label))),

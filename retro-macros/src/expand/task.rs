@@ -7,10 +7,10 @@ use syn::spanned::Spanned;
 
 use super::rules::Rules;
 use super::{Expansion, Paths, docs, lasting, strategy};
-use crate::declaration::{Declaration, Macro, RateLimit};
+use crate::declaration::{Declaration, Macro, RateLimit, Value};
 use crate::errors::Errors;
 use crate::function::{Function, Output, Parameter, Role, Site, take_parameters};
-use crate::tokens::{generated_at, mentions, reads};
+use crate::tokens::{first_span, generated_at, mentions, reads};
 use crate::{parse, validate};
 
 pub fn task(attribute: TokenStream, item: TokenStream) -> Expansion {
@@ -61,7 +61,9 @@ fn single_attempt(
         true => generate!(#private::task::current_attempt()),
         false => generate!(#private::first_attempt()),
     };
-    let attempt = policy.attempt.as_ref().map(|name| generate!(let #name = #current;));
+    let steps = cfg!(feature = "queue")
+        .then(|| generate!(#[allow(unused_imports)] use #private::task::Steps as _;));
+    let attempt = policy.attempt.as_ref().map(|name| generate!(#steps let #name = #current;));
     let mut body = site.attempt.clone();
     body.set_span(generated_at(body.span()));
     let is_bare = attempt.is_none() && uses.is_empty();
@@ -115,8 +117,24 @@ impl Task<'_> {
             Some(output) => {
                 let (limits, run) = (self.limits(), self.run(output));
                 let run = generate!(|state, delivery| async move { #run });
+                let partition = self.policy.partition.as_ref().map_or_else(
+                    || generate!(#private::None),
+                    |it| {
+                        let name = self.partition_name(&it.name);
+                        // The parameters of `job` have generated names, which the user's code cannot see.
+                        let used = self.stored().map(|stored| &stored.name);
+                        let used =
+                            used.filter(|stored| mentions(it.name.clone(), &stored.to_string()));
+                        let bindings = used.map(|written| {
+                            let mut generated = written.clone();
+                            generated.set_span(generated_at(written.span()));
+                            generate!(let #written = #generated; let _ = &#written;)
+                        });
+                        generate!(#private::Some({ #(#bindings)* #name }))
+                    },
+                );
                 (
-                    generate!(#private::task::Payload::NEW #(#fields)*.into_job(#name)),
+                    generate!(#private::task::Payload::NEW #(#fields)*.into_job(#name, #partition)),
                     generate!(#private::task::handler(#name, (#(#states,)*), |state| #limits, #run)),
                 )
             }
@@ -141,11 +159,49 @@ impl Task<'_> {
         }
     }
 
-    /// `concurrency` and `rate_limit`, which are read once, from `state`.
+    fn partition_name(&self, value: &TokenStream) -> TokenStream {
+        let span = generated_at(first_span(value));
+        let private = self.paths.private_at(span);
+        quote_spanned!(span=> #private::task::partition_name(&(#value)))
+    }
+
+    fn stored(&self) -> impl Iterator<Item = &Parameter> {
+        self.parameters.iter().filter(|parameter| parameter.role == Role::Payload)
+    }
+
+    fn stored_names(&self) -> TokenStream {
+        let names = self.stored().map(|parameter| parameter.name.unraw().to_string());
+        generate!(&[#(#names),*])
+    }
+
+    /// The limits of the task and of its partitions, which are read once, from `state`.
     fn limits(&self) -> TokenStream {
+        let (policy, private) = (self.policy, &self.paths.private);
+        let own = self.pair_of_limits(&policy.concurrency, &policy.rate_limit);
+        let partitions = policy.partition.as_ref().map_or_else(
+            || generate!(#private::None),
+            |partition| {
+                let limits = self.pair_of_limits(&partition.concurrency, &partition.rate_limit);
+                let (is_ordered, names) = (partition.is_ordered, self.stored_names());
+                let is_stored = |parameter: &Parameter| parameter.role == Role::Payload;
+                let name = self.with_some_parameters(is_stored, &self.partition_name(&partition.name));
+                generate!(#private::Some((#limits, #is_ordered, |payload| {
+                    #private::task::Fields::name_partition(payload, #names, |fields| { let _ = fields; #private::Ok(#name) })
+                })))
+            },
+        );
+        let is_state = |parameter: &Parameter| parameter.role != Role::Payload;
+        self.with_some_parameters(is_state, &generate!({ let _ = state; (#own, #partitions) }))
+    }
+
+    fn pair_of_limits(
+        &self,
+        concurrency: &Option<Value<u64>>,
+        rate_limit: &Option<RateLimit>,
+    ) -> TokenStream {
         let (paths, private) = (self.paths, &self.paths.private);
-        let concurrency = strategy::retry_limit(self.policy.concurrency.as_ref(), paths);
-        let rate = match &self.policy.rate_limit {
+        let concurrency = strategy::retry_limit(concurrency.as_ref(), paths);
+        let rate = match rate_limit {
             None => generate!((0, #private::None)),
             Some(RateLimit::Pair(jobs, span)) => {
                 let jobs = strategy::retry_limit(Some(jobs), paths);
@@ -157,17 +213,31 @@ impl Task<'_> {
                 (#private::RetryLimit::retry_limit(jobs), #private::TimeLimit::time_limit(span))
             }),
         };
-        let is_state = |parameter: &Parameter| parameter.role != Role::Payload;
-        self.with_some_parameters(is_state, &generate!({ let _ = state; (#concurrency, #rate) }))
+        generate!((#concurrency, #rate))
     }
 
     fn check_limits(&self, errors: &mut Errors) {
-        let mut written: Vec<&TokenStream> =
-            self.policy.concurrency.iter().map(|it| &it.tokens).collect();
-        match &self.policy.rate_limit {
-            Some(RateLimit::Pair(jobs, span)) => written.extend([&jobs.tokens, &span.tokens]),
-            Some(RateLimit::Whole(pair)) => written.push(pair),
-            None => {}
+        let (policy, mut written) = (self.policy, Vec::<&TokenStream>::new());
+        let of_partitions = policy.partition.iter().map(|it| (&it.concurrency, &it.rate_limit));
+        for (concurrency, rate_limit) in
+            of_partitions.chain([(&policy.concurrency, &policy.rate_limit)])
+        {
+            written.extend(concurrency.iter().map(|it| &it.tokens));
+            match rate_limit {
+                Some(RateLimit::Pair(jobs, span)) => written.extend([&jobs.tokens, &span.tokens]),
+                Some(RateLimit::Whole(pair)) => written.push(pair),
+                None => {}
+            }
+        }
+        if let Some(value) = policy.partition.as_ref().map(|partition| &partition.name) {
+            let mut states = self.parameters.iter().filter(|it| it.role != Role::Payload);
+            if let Some(Parameter { name, .. }) = states.find(|it| reads(value.clone(), &it.name)) {
+                let message = format!(
+                    "a partition is worked out when a job is enqueued, where there is no `{name}`\n\
+                     use only the parameters that are stored, and not `#[state]`"
+                );
+                errors.add(value, message);
+            }
         }
         for Parameter { name, .. } in self.parameters.iter().filter(|it| it.role == Role::Payload) {
             if let Some(limit) = written.iter().find(|limit| reads((**limit).clone(), name)) {
@@ -226,10 +296,10 @@ impl Task<'_> {
         let text = quote_spanned!(span=> #private_at::task::text(error));
         let succeed = quote_spanned!(span=> run.succeed(&value));
         let [admit, record_success, least_wait] = self.breaker_steps();
-        let statics = lasting::statics(policy, paths);
+        let (statics, names) = (lasting::statics(policy, paths), self.stored_names());
         generate! {
             #statics
-            let fields = delivery.fields()?;
+            let fields = delivery.fields(#names)?;
             let run = delivery.start(#limits);
             #(let #arguments = #values;)*
             #admit
@@ -257,14 +327,27 @@ impl Task<'_> {
         let Some(breaker) = lasting::breaker(self.policy, self.paths) else {
             return [generate!(), generate!(), generate!(::core::time::Duration::ZERO)];
         };
-        let has_no_rule = self.policy.rules.is_empty();
+        let (has_no_rule, reach) = (self.policy.rules.is_empty(), self.breaker_reach(&breaker));
         let [admit, succeed, fail] = [
-            generate!(#private::task::admit(#breaker)),
+            generate!(delivery.admit(#breaker, #private::task::BreakerReach::#reach)),
             generate!(permit.succeed(#breaker)),
             generate!(#private::task::tell_breaker(#breaker, permit, &verdict, timed_out || #has_no_rule)),
         ]
         .map(|step| self.with_parameters(&step));
         [generate!(let permit = #admit?;), generate!(#succeed;), fail]
+    }
+
+    /// An open breaker holds back all the jobs that are certain to get that same breaker.
+    fn breaker_reach(&self, breaker: &TokenStream) -> TokenStream {
+        let used = |code: &TokenStream| -> Vec<bool> {
+            self.stored().map(|it| mentions(code.clone(), &it.name.to_string())).collect()
+        };
+        let partition = self.policy.partition.as_ref().map(|partition| used(&partition.name));
+        match used(breaker) {
+            none if !none.contains(&true) => generate!(Task),
+            some if Some(&some) == partition.as_ref() => generate!(Partition),
+            _ => generate!(Job),
+        }
     }
 
     /// The body has consumed its arguments, so `code` gets fresh ones for the names that it uses.

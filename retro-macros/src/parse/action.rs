@@ -68,9 +68,9 @@ pub fn parse(
 }
 
 /// `name`, or `name(arguments)`.
-struct Call {
-    name: Ident,
-    arguments: Option<Vec<Expr>>,
+pub(super) struct Call {
+    pub name: Ident,
+    pub arguments: Option<Vec<Expr>>,
 }
 
 impl Parse for Call {
@@ -87,7 +87,7 @@ impl Parse for Call {
 }
 
 impl Call {
-    fn take<const N: usize>(self, example: &str) -> syn::Result<[Expr; N]> {
+    pub fn take<const N: usize>(self, example: &str) -> syn::Result<[Expr; N]> {
         let name = self.name;
         self.arguments.and_then(|arguments| arguments.try_into().ok()).map_or_else(
             || {
@@ -145,16 +145,21 @@ fn stop(call: &Call, input: ParseStream) -> syn::Result<Action> {
 }
 
 fn requeue(call: &Call, input: ParseStream) -> syn::Result<Action> {
-    let modifier =
-        input.parse::<Option<Token![.]>>()?.map(|_| input.parse::<Call>()).transpose()?;
-    let is_known = modifier.as_ref().is_none_or(|modifier| modifier.name == "after");
-    if call.arguments.is_some() || !is_known || input.peek(Token![.]) {
-        return refuse(
-            &call.name,
-            "write `=> requeue`, or `=> requeue.after(1s)`; it takes nothing else",
-        );
+    const FORMS: &str = "write `=> requeue`, `=> requeue.after(1s)` or `=> requeue.after(hint).max_after(1h)`; \
+        it takes nothing else";
+    let (mut after, mut max_after) = (None, None);
+    while input.parse::<Option<Token![.]>>()?.is_some() {
+        let modifier = input.parse::<Call>()?;
+        match &*modifier.name.to_string() {
+            "after" if after.is_none() => after = Some(modifier.duration()?),
+            "max_after" if max_after.is_none() => max_after = Some(modifier.duration()?),
+            _ => return refuse(&call.name, FORMS),
+        }
     }
-    Ok(Action::Requeue(modifier.map(Call::duration).transpose()?))
+    if call.arguments.is_some() || (max_after.is_some() && after.is_none()) {
+        return refuse(&call.name, FORMS);
+    }
+    Ok(Action::Requeue { after, max_after })
 }
 
 fn generator(call: Call, given_to: Macro) -> syn::Result<Generator> {

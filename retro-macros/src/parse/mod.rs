@@ -6,6 +6,7 @@ pub mod duration;
 mod lasting;
 mod matcher;
 mod option;
+mod partition;
 mod pattern;
 mod value;
 

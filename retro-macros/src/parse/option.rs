@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{Expr, LitStr, Path, Token};
 
-use super::{RULE_EXAMPLE, action, lasting, matcher, value};
+use super::{RULE_EXAMPLE, action, lasting, matcher, partition, value};
 use crate::declaration::Macro::{self, Attribute, Block, Caller, Task};
 use crate::declaration::{Declaration, Hook, Rule};
 use crate::errors::{Errors, list, refuse, unknown};
@@ -30,6 +30,7 @@ const OPTIONS: &[(&str, &[Macro], &str)] = &[
     ("soft_timeout", &[Task], "25s"),
     ("concurrency", &[Task], "20"),
     ("rate_limit", &[Task], "(100, 1m)"),
+    ("partition", &[Task], "tenant => concurrency(2)"),
     ("cancel", LOOPS, "token"),
     ("budget", CALLS, "&BUDGET"),
     ("breaker", ALL, "&BREAKER"),
@@ -104,6 +105,7 @@ pub fn parse(
         }
         "concurrency" => policy.concurrency = Some(value::job_limit(&name, input.parse()?)?),
         "rate_limit" => policy.rate_limit = Some(value::rate_limit(input.parse()?)?),
+        "partition" => policy.partition = Some(partition::parse(input)?),
         "hedge" => policy.hedge = value::optional_duration(input.parse()?)?,
         "cancel" => {
             let token: Expr = input.parse()?;

@@ -1,7 +1,10 @@
 //! Jobs that were given up on. They are kept until someone replays or purges them.
 
 use std::collections::HashSet;
+use std::time::SystemTime;
 
+use super::record::time;
+use super::store::millis;
 use super::{Error, JobId, JobRecord, JobState, Queue};
 
 /// In these methods `task` narrows the dead letters to one task, and `None` is all of them.
@@ -30,7 +33,8 @@ impl Queue {
         self.list(task, Some(JobState::Dead), after, limit).await
     }
 
-    /// Runs a dead letter again, with the same id and fresh counts. Its recent errors are kept.
+    /// Runs a dead letter again, with the same id and fresh counts. Its recent errors and its
+    /// finished steps are kept.
     ///
     /// # Errors
     ///
@@ -48,8 +52,8 @@ impl Queue {
 
     /// Replays dead letters, and gives their number.
     ///
-    /// A unique key still allows one unfinished job, so others with that key stay dead. It works
-    /// in batches, and after an error it is safe to repeat.
+    /// It leaves out the [outdated](JobRecord::is_outdated). Of several with one unique key it replays
+    /// the newest, and marks the others so. It works in batches, and after an error it is safe to repeat.
     ///
     /// # Errors
     ///
@@ -80,7 +84,7 @@ impl Queue {
     ///
     /// [`Error::UnknownJob`] or [`Error::NotDead`], with nothing changed.
     pub async fn purge(&self, id: JobId) -> Result<(), Error> {
-        match self.store.purge(&[id]).await? {
+        match self.store.purge(&[id], i64::MAX).await? {
             0 => Err(Error::NotDead(id, self.state_of(id).await?)),
             _ => Ok(()),
         }
@@ -112,6 +116,35 @@ impl Queue {
     ///
     /// [`Error::Database`]
     pub async fn purge_listed(&self, ids: &[JobId]) -> Result<u64, Error> {
-        Ok(self.store.purge(ids).await?)
+        Ok(self.store.purge(ids, i64::MAX).await?)
+    }
+
+    /// As [`purge_listed`](Self::purge_listed), but it keeps those that have died again since `counted_at`.
+    /// That is a time of the database's, as [`now`](Self::now) gives.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn purge_counted(&self, ids: &[JobId], counted_at: SystemTime) -> Result<u64, Error> {
+        let since_1970 = counted_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Ok(self.store.purge(ids, millis(since_1970)).await?)
+    }
+
+    /// The database's time.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn now(&self) -> Result<SystemTime, Error> {
+        Ok(time(self.store.now().await?))
+    }
+
+    /// Makes these dead letters start from their first step when they are replayed.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn forget_steps(&self, ids: &[JobId]) -> Result<(), Error> {
+        Ok(self.store.forget_steps(ids).await.map(drop)?)
     }
 }

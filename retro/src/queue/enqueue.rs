@@ -1,6 +1,5 @@
 //! Putting jobs in.
 
-use super::store::failure::may_pass;
 use super::store::{AsConnection, NewJob, Store};
 use super::{Error, Job, JobHandle, Queue};
 
@@ -11,16 +10,13 @@ impl Queue {
     /// # Errors
     ///
     /// [`Error::PayloadTooLarge`] or [`Error::BadJob`], with nothing stored. After
-    /// [`Error::Database`] ask [`Error::may_have_been_applied`]. If so, a
-    /// [unique](Job::unique) key makes it safe to try again.
+    /// [`Error::Database`] ask [`Error::may_have_been_applied`]. If so,
+    /// [`Job::unique_for`] makes it safe to try again.
     pub async fn enqueue<T>(&self, job: Job<T>) -> Result<JobHandle<T>, Error> {
         let job = self.check(job)?;
-        if job.priority.is_some() {
-            self.migrate().await?;
-        }
-        let id = self.store.insert_shared(job).await?;
+        let stored = self.store.insert_shared(job).await?;
         self.store.wake_workers();
-        Ok(JobHandle::new(self, id))
+        Ok(JobHandle::enqueued(self, stored))
     }
 
     /// Stores all the jobs or none, and gives their handles in order.
@@ -34,12 +30,9 @@ impl Queue {
     ) -> Result<Vec<JobHandle<T>>, Error> {
         let jobs: Vec<NewJob> =
             jobs.into_iter().map(|job| self.check(job)).collect::<Result<_, _>>()?;
-        if jobs.iter().any(|job| job.priority.is_some()) {
-            self.migrate().await?;
-        }
-        let ids = self.store.insert(&jobs).await?;
+        let stored = self.store.insert(&jobs).await?;
         self.store.wake_workers();
-        Ok(ids.into_iter().map(|id| JobHandle::new(self, id)).collect())
+        Ok(stored.into_iter().map(|job| JobHandle::enqueued(self, job)).collect())
     }
 
     /// Stores a job in your own sqlx transaction, so that it exists if and only if that commits.
@@ -63,21 +56,15 @@ impl Queue {
                 "the transaction is on another kind of database than the queue".into(),
             ));
         }
-        match Store::insert_in(connection, &job).await {
-            Ok(id) => Ok(JobHandle::new(self, id)),
-            // An upgrade would wait for the caller's transaction.
-            Err(error)
-                if job.priority.is_some() && !self.store.was_current() && !may_pass(&error) =>
-            {
-                Err(Error::NeedsMigration(error))
-            }
-            Err(error) => Err(error.into()),
-        }
+        Ok(JobHandle::enqueued(self, Store::insert_in(connection, &job).await?))
     }
 
     pub(super) fn check<T>(&self, job: Job<T>) -> Result<NewJob, Error> {
         let mut job = job.check(self.max_payload)?;
-        self.store.fit_encoding(&mut job.payload);
+        let keys = [&mut job.unique_key, &mut job.coalesce_key, &mut job.partition_key];
+        for json in keys.into_iter().flatten().chain([&mut job.payload]) {
+            self.store.fit_encoding(json);
+        }
         Ok(job)
     }
 }

@@ -36,7 +36,19 @@ pub enum Error {
         /// The newest version that this release reads.
         supported: i64,
     },
-    /// The queue's tables are missing or of an older revision, and this connection may not change
+    /// The queue is of an earlier format, and whatever opened it does not upgrade one.
+    #[error(
+        "the queue's format is older than this retro's (version {found}, not {needed}); take a backup, \
+         stop its old workers, and run `retro migrate`"
+    )]
+    #[non_exhaustive]
+    OlderSchema {
+        /// The queue's version.
+        found: i64,
+        /// This release's.
+        needed: i64,
+    },
+    /// The queue's tables are missing or of an older format, and this connection may not change
     /// that.
     #[error(
         "the queue's tables must be created or upgraded, which this connection may not do; run \
@@ -87,6 +99,11 @@ pub enum Error {
         "the worker stopped with {0} deliveries unrecorded; they run again once their leases lapse"
     )]
     Unrecorded(usize),
+    /// `Worker::drain` gave up, with this many jobs unfinished.
+    #[error(
+        "{0} jobs are unfinished after 1,000 attempts that needed time skipped; does a retry have no limit?"
+    )]
+    NeverDrains(u64),
     /// The database failed.
     #[error("the queue's database failed")]
     Database(#[from] sqlx::Error),

@@ -111,6 +111,28 @@ pub(super) fn unlimited(task: &str, rule: &str) {
     );
 }
 
+pub(super) fn successor_dropped(task: &str) {
+    #[cfg(feature = "tracing")]
+    tracing::event!(
+        name: "retro.successor_dropped",
+        target: "retro",
+        tracing::Level::WARN,
+        { task },
+        "`then` dropped its job, as the task was called directly and not by a worker"
+    );
+}
+
+pub(super) fn tick_skipped(schedule: &str, job: JobId) {
+    #[cfg(feature = "tracing")]
+    tracing::event!(
+        name: "retro.tick_skipped",
+        target: "retro",
+        tracing::Level::WARN,
+        { schedule, job = i64::from(job) },
+        "skipped a tick, as the last one's job is unfinished"
+    );
+}
+
 pub(super) fn unknown_task(task: &str) {
     #[cfg(feature = "tracing")]
     tracing::event!(

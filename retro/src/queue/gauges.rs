@@ -1,6 +1,5 @@
 //! The few numbers of a queue that an alert needs.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Error, Queue};
@@ -11,6 +10,7 @@ pub struct TaskGauges {
     pub(super) task: String,
     pub(super) due: u64,
     pub(super) oldest_due: Option<Duration>,
+    pub(super) oldest_running: Option<Duration>,
     pub(super) dead: u64,
 }
 
@@ -30,6 +30,11 @@ impl TaskGauges {
         self.oldest_due
     }
 
+    /// How long the oldest of its running attempts has run.
+    pub fn oldest_running(&self) -> Option<Duration> {
+        self.oldest_running
+    }
+
     /// How many dead letters it has.
     pub fn dead(&self) -> u64 {
         self.dead
@@ -37,7 +42,7 @@ impl TaskGauges {
 }
 
 impl Queue {
-    /// The gauges of each task that has a waiting job or a dead letter, in order of name.
+    /// The gauges of each task that has an unfinished job or a dead letter, in order of name.
     ///
     /// Unlike [`stats`](Self::stats) it reads no finished job but the dead letters, and only the
     /// front of a long line.
@@ -46,14 +51,6 @@ impl Queue {
     ///
     /// [`Error::Database`]
     pub async fn gauges(&self) -> Result<Vec<TaskGauges>, Error> {
-        let mut tasks = BTreeMap::<String, TaskGauges>::new();
-        for (task, due, oldest_due) in self.store.due_by_task().await? {
-            tasks.insert(task.clone(), TaskGauges { task, due, oldest_due, dead: 0 });
-        }
-        for (task, dead) in self.store.dead_by_task().await? {
-            let only_dead = TaskGauges { task: task.clone(), ..TaskGauges::default() };
-            tasks.entry(task).or_insert(only_dead).dead = dead;
-        }
-        Ok(tasks.into_values().collect())
+        Ok(self.store.gauges().await?)
     }
 }

@@ -6,7 +6,8 @@ use std::marker::PhantomData;
 use serde::de::DeserializeOwned;
 
 use super::store::failure::may_pass;
-use super::store::{LONGEST_PAUSE, Store};
+use super::store::{Enqueued, LONGEST_PAUSE, Store};
+use super::task::Loan;
 use super::{Error, JobId, JobRecord, JobState, Queue, faithful};
 use crate::scope::in_force::outside;
 
@@ -14,6 +15,7 @@ use crate::scope::in_force::outside;
 pub struct JobHandle<T> {
     queue: Queue,
     id: JobId,
+    is_new: bool,
     output: PhantomData<fn() -> T>,
 }
 
@@ -28,6 +30,29 @@ impl Queue {
         Ok(JobHandle::new(self, id))
     }
 
+    /// Makes a retrying or scheduled job due, and says whether it was waiting for its time.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::UnknownJob`]
+    pub async fn run_now(&self, id: JobId) -> Result<bool, Error> {
+        let was_waiting = self.store.run_now(id).await?;
+        self.state_of(id).await?;
+        self.store.wake_workers();
+        Ok(was_waiting)
+    }
+
+    /// Does that for all such jobs of a task, and gives their number. After an error it is safe to repeat.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn run_task_now(&self, task: &str) -> Result<u64, Error> {
+        let jobs = self.store.run_task_now(task).await?;
+        self.store.wake_workers();
+        Ok(jobs)
+    }
+
     pub(super) async fn state_of(&self, id: JobId) -> Result<JobState, Error> {
         self.store.state(id).await?.ok_or(Error::UnknownJob(id))
     }
@@ -35,7 +60,16 @@ impl Queue {
 
 impl<T> JobHandle<T> {
     pub(super) fn new(queue: &Queue, id: JobId) -> Self {
-        Self { queue: queue.clone(), id, output: PhantomData }
+        Self::enqueued(queue, Enqueued { id, is_new: false })
+    }
+
+    pub(super) fn enqueued(queue: &Queue, Enqueued { id, is_new }: Enqueued) -> Self {
+        Self { queue: queue.clone(), id, is_new, output: PhantomData }
+    }
+
+    /// Whether the enqueue that gave this handle stored a job. If not, another had its unique key.
+    pub fn is_new(&self) -> bool {
+        self.is_new
     }
 
     /// The id, from which [`Queue::handle`] gives a handle again.
@@ -56,6 +90,9 @@ impl<T> JobHandle<T> {
     ///
     /// All of a queue's waits share one poll, which slows to every 250 ms while nothing finishes.
     ///
+    /// It follows a job that was merged into another. In a task's body it lends the job's slot to the
+    /// job that it waits for.
+    ///
     /// # Errors
     ///
     /// [`Error::Failed`] with the stored record, if the job is dead, rejected or cancelled.
@@ -63,12 +100,15 @@ impl<T> JobHandle<T> {
     where
         T: DeserializeOwned,
     {
+        let mut id = self.id;
         let json = loop {
-            if let Some(json) = self.queue.store.until_finished(self.id).await {
+            let _loan = Loan::for_job(id);
+            if let Some(json) = self.queue.store.until_finished(id).await {
                 break json;
             }
-            match outside(finished(&self.queue.store.for_polling(), self.id)).await? {
+            match outside(finished(&self.queue.store.for_polling(), id)).await? {
                 Some(JobRecord { output: Some(json), .. }) => break json,
+                Some(JobRecord { merged_into: Some(newer), .. }) => id = newer,
                 Some(record) => return Err(Error::Failed(Box::new(record))),
                 None => tokio::time::sleep(LONGEST_PAUSE).await,
             }
@@ -103,7 +143,7 @@ async fn finished(store: &Store, id: JobId) -> Result<Option<JobRecord>, Error> 
 
 impl<T> Clone for JobHandle<T> {
     fn clone(&self) -> Self {
-        Self::new(&self.queue, self.id)
+        Self { queue: self.queue.clone(), ..*self }
     }
 }
 

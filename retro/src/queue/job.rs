@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
-use super::store::{NewJob, delay_millis};
+use super::store::{NewJob, delay_millis, lane, millis};
 use crate::backoff::Count;
 
 /// PostgreSQL's index entries end near 2,700 bytes, and escaping can make a key six times longer.
@@ -51,7 +51,7 @@ impl From<JobId> for i64 {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Priority {
-    /// In the order in which they became due.
+    /// Tasks take turns, and the jobs of each go in the order in which they became due.
     #[default]
     Normal,
     /// Before every normal job that the worker could take, of any task.
@@ -69,6 +69,10 @@ pub struct Job<T> {
     delay: Duration,
     max_retries: Option<u64>,
     unique_key: Option<String>,
+    unique_for: Option<Duration>,
+    coalesce_key: Option<String>,
+    /// In its stored form, or why it has none.
+    partition: Option<Result<String, String>>,
     priority: Priority,
     output: PhantomData<fn() -> T>,
 }
@@ -83,18 +87,25 @@ impl Job<serde_json::Value> {
             Ok(_) => Err("its payload must be a JSON object, keyed by parameter name".to_owned()),
             Err(error) => Err(format!("its payload does not encode: {error}")),
         };
-        Self::new(task.into(), payload)
+        Self::new(task.into(), payload, None)
     }
 }
 
 impl<T> Job<T> {
-    pub(super) fn new(task: String, payload: Result<String, String>) -> Self {
+    pub(super) fn new(
+        task: String,
+        payload: Result<String, String>,
+        partition: Option<Result<String, String>>,
+    ) -> Self {
         Self {
             task,
             payload,
             delay: Duration::ZERO,
             max_retries: None,
             unique_key: None,
+            unique_for: None,
+            coalesce_key: None,
+            partition,
             priority: Priority::Normal,
             output: PhantomData,
         }
@@ -114,8 +125,27 @@ impl<T> Job<T> {
 
     /// While an unfinished job of the same task has this key, enqueueing gives that job's handle
     /// and stores nothing. A key is at most 256 bytes.
+    ///
+    /// That loses a change which the running job has already read past. For "bring this up to
+    /// date", use [`coalesce`](Self::coalesce).
     pub fn unique(mut self, key: impl Into<String>) -> Self {
         self.unique_key = Some(key.into());
+        self
+    }
+
+    /// As [`unique`](Self::unique), and it also stores nothing if such a job was enqueued in the last
+    /// `time`, however that ended. The job is kept for that long.
+    pub fn unique_for(mut self, key: impl Into<String>, time: Duration) -> Self {
+        self.unique_for = Some(time);
+        self.unique(key)
+    }
+
+    /// Makes sure that a run of this key starts after the job is stored, and that no two overlap.
+    ///
+    /// Of the jobs that wait with one key, only the newest runs, with the retry counts of the key. The
+    /// others end as [`Merged`](super::JobState::Merged), and their handles follow it.
+    pub fn coalesce(mut self, key: impl Into<String>) -> Self {
+        self.coalesce_key = Some(key.into());
         self
     }
 
@@ -125,21 +155,17 @@ impl<T> Job<T> {
         self
     }
 
-    pub(super) fn without_output(self) -> Job<()> {
-        let Self { task, payload, delay, max_retries, unique_key, priority, .. } = self;
-        Job { task, payload, delay, max_retries, unique_key, priority, output: PhantomData }
+    pub(super) fn task(&self) -> &str {
+        &self.task
     }
 
     pub(super) fn check(self, max_payload: usize) -> Result<NewJob, Error> {
         let Self { task, .. } = self;
         check_name(&task).map_err(|rule| Error::BadJob(format!("a task's {rule}")))?;
-        if let Some(length) =
-            self.unique_key.as_ref().map(String::len).filter(|&n| n > MAX_KEY_BYTES)
-        {
-            return Err(Error::BadJob(format!(
-                "its unique key is {length} bytes, over the limit of {MAX_KEY_BYTES}"
-            )));
-        }
+        let stored = |kind, key: Option<String>| {
+            key.map(|key| stored_key(kind, key)).transpose().map_err(Error::BadJob)
+        };
+        let partition_key = self.partition.transpose().map_err(Error::BadJob)?;
         let payload = self.payload.map_err(Error::BadJob)?;
         if payload.len() > max_payload {
             return Err(Error::PayloadTooLarge { size: payload.len(), limit: max_payload });
@@ -149,11 +175,47 @@ impl<T> Job<T> {
             payload,
             delay: delay_millis(self.delay),
             max_retries: self.max_retries.map(|limit| limit.try_into().unwrap_or(i64::MAX)),
-            priority: (self.priority == Priority::High).then_some(1),
-            // As JSON, because PostgreSQL's text cannot hold a NUL.
-            unique_key: self.unique_key.map(|key| serde_json::Value::String(key).to_string()),
+            priority: i64::from(self.priority == Priority::High),
+            lane: match partition_key {
+                None => lane::MAIN,
+                Some(_) if self.delay.is_zero() => lane::PARTITION,
+                Some(_) => lane::DELAYED,
+            },
+            unique_key: stored("unique key", self.unique_key)?,
+            unique_for: self.unique_for.map(millis),
+            coalesce_key: stored("coalesce key", self.coalesce_key)?,
+            partition_key,
+            parent: None,
         })
     }
+
+    pub(super) fn clone_as<U>(&self) -> Job<U> {
+        Job {
+            task: self.task.clone(),
+            payload: self.payload.clone(),
+            delay: self.delay,
+            max_retries: self.max_retries,
+            unique_key: self.unique_key.clone(),
+            unique_for: self.unique_for,
+            coalesce_key: self.coalesce_key.clone(),
+            partition: self.partition.clone(),
+            priority: self.priority,
+            output: PhantomData,
+        }
+    }
+}
+
+/// A key or a partition is stored as JSON, because PostgreSQL's text cannot hold a NUL.
+pub(super) fn stored_key(kind: &str, key: String) -> Result<String, String> {
+    match key.len() {
+        ..=MAX_KEY_BYTES => Ok(serde_json::Value::String(key).to_string()),
+        length => Err(format!("its {kind} is {length} bytes, over the limit of {MAX_KEY_BYTES}")),
+    }
+}
+
+/// Undoes [`stored_key`].
+pub(super) fn unquoted(stored: &str) -> String {
+    serde_json::from_str(stored).unwrap_or_else(|_| stored.to_owned())
 }
 
 /// The error is the rule that it breaks.
@@ -166,12 +228,7 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
 
 impl<T> Clone for Job<T> {
     fn clone(&self) -> Self {
-        Self {
-            task: self.task.clone(),
-            payload: self.payload.clone(),
-            unique_key: self.unique_key.clone(),
-            ..*self
-        }
+        self.clone_as()
     }
 }
 

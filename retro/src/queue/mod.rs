@@ -30,6 +30,8 @@
 #[cfg(not(any(feature = "queue-sqlite", feature = "queue-postgres")))]
 compile_error!("`__queue` is not a public feature; enable `queue-sqlite` or `queue-postgres`");
 
+#[cfg(feature = "cron")]
+mod cron;
 mod dead_letters;
 mod enqueue;
 mod error;
@@ -42,14 +44,17 @@ mod job;
 mod pause;
 mod record;
 mod schedule;
+mod search;
 mod state;
 mod stats;
 mod store;
 #[doc(hidden)]
 pub(crate) mod task;
+mod waiting;
 #[cfg(feature = "web")]
 pub mod web;
 mod worker;
+mod workers;
 
 pub use error::Error;
 pub use gauges::TaskGauges;
@@ -58,11 +63,14 @@ pub use handle::JobHandle;
 pub use job::{Job, JobId, Priority};
 pub use record::{JobRecord, RecordedError};
 pub use schedule::{Schedule, ScheduleRecord};
+pub use search::Found;
 pub use state::{DeadReason, JobState};
 pub use stats::TaskStats;
 #[doc(inline)]
 pub use task::Handler;
+pub use waiting::Waiting;
 pub use worker::Worker;
+pub use workers::WorkerRecord;
 
 use std::time::Duration;
 
@@ -83,8 +91,8 @@ pub struct Queue {
 impl Queue {
     /// Opens the queue at a `sqlite:` or `postgres:` URL.
     ///
-    /// It creates the SQLite file, which only its owner may read, and creates or upgrades its tables, whose names start with
-    /// `retro_`. Other tables are left alone, so a queue can share an application's database.
+    /// It creates the SQLite file, which only its owner may read, and creates or upgrades its tables,
+    /// whose names start with `retro_`. Other tables are left alone, so a queue can share an application's database.
     ///
     /// # Errors
     ///
@@ -96,11 +104,10 @@ impl Queue {
 
     /// As [`open`](Self::open), but it creates nothing: for tools, where a typo must be an error.
     ///
-    /// It upgrades an older queue only once something needs that: a worker, a pause or a priority.
-    ///
     /// # Errors
     ///
-    /// As [`open`](Self::open), and also if there is no queue yet.
+    /// As [`open`](Self::open), and also if there is no queue yet. [`Error::OlderSchema`] for a queue
+    /// that needs an upgrade.
     pub async fn open_existing(url: &str) -> Result<Self, Error> {
         Store::open(url, Access::Existing).await.map(Self::on)
     }
@@ -131,9 +138,21 @@ impl Queue {
         store.prepare(Access::Create).await.map(Self::on)
     }
 
-    /// Upgrades a queue from [`open_existing`](Self::open_existing) now, and says whether it had to.
+    /// Upgrades the queue at `url`, and says whether it had to. Unlike [`open`](Self::open) it creates none.
     ///
-    /// Behind a long transaction it gives way to the workers, and tries again for ten minutes.
+    /// Behind a long transaction it gives way, and tries again for ten minutes.
+    ///
+    /// # Errors
+    ///
+    /// As [`open`](Self::open), and also if there is no queue yet.
+    pub async fn upgrade(url: &str) -> Result<bool, Error> {
+        let store = Store::open(url, Access::Upgrade).await?;
+        store.close().await;
+        Ok(store.server.was_migrated)
+    }
+
+    /// Upgrades this queue's tables, and says whether it had to. It has to only if they were restored
+    /// from an older backup since the queue was opened.
     ///
     /// # Errors
     ///

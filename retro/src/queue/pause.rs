@@ -12,10 +12,9 @@ impl Queue {
     ///
     /// # Errors
     ///
-    /// [`Error::BadName`], [`Error::NeedsMigration`] or [`Error::Database`]
+    /// [`Error::BadName`] or [`Error::Database`]
     pub async fn pause(&self, task: &str) -> Result<bool, Error> {
         check_name(task).map_err(Error::BadName)?;
-        self.migrate().await?;
         let is_known = self.store.pause(task).await?;
         if !is_known {
             events::unknown_task(task);
@@ -30,7 +29,7 @@ impl Queue {
     /// [`Error::BadName`] or [`Error::Database`]
     pub async fn resume(&self, task: &str) -> Result<bool, Error> {
         check_name(task).map_err(Error::BadName)?;
-        let was_paused = self.store.is_current().await? && self.store.resume(task).await?;
+        let was_paused = self.store.resume(task).await?;
         self.store.wake_workers();
         Ok(was_paused)
     }

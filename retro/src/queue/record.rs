@@ -26,6 +26,13 @@ pub struct JobRecord {
     pub(super) due_at: i64,
     pub(super) finished_at: Option<i64>,
     pub(super) priority: Priority,
+    pub(super) worker: Option<i64>,
+    pub(super) claimed_at: Option<i64>,
+    pub(super) partition_key: Option<String>,
+    pub(super) coalesce_key: Option<String>,
+    pub(super) merged_into: Option<JobId>,
+    pub(super) is_outdated: bool,
+    pub(super) steps: Vec<String>,
 }
 
 impl Queue {
@@ -36,6 +43,15 @@ impl Queue {
     /// [`Error::UnknownJob`]
     pub async fn inspect(&self, id: JobId) -> Result<JobRecord, Error> {
         self.store.record(id).await?.ok_or(Error::UnknownJob(id))
+    }
+
+    /// The jobs that this one enqueued with `then`, of those that are still stored.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Database`]
+    pub async fn successors(&self, id: JobId) -> Result<Vec<JobId>, Error> {
+        Ok(self.store.successors(id).await?)
     }
 
     /// Lists up to `limit` jobs in order of id, of one task and in one state if those are given.
@@ -101,6 +117,36 @@ impl JobRecord {
     /// Its ten or so most recent errors, oldest first. The last is why a job was rejected.
     pub fn errors(&self) -> &[RecordedError] {
         &self.errors
+    }
+
+    /// The [id](super::WorkerRecord::id) of its worker, if it is running.
+    pub fn worker(&self) -> Option<i64> {
+        self.worker
+    }
+
+    /// When its attempt was claimed, if it is running.
+    pub fn running_since(&self) -> Option<SystemTime> {
+        self.claimed_at.map(time)
+    }
+
+    /// Its partition, once it has one.
+    pub fn partition(&self) -> Option<String> {
+        self.partition_key.as_deref().map(super::job::unquoted)
+    }
+
+    /// The job that ran in its place, if it was merged.
+    pub fn merged_into(&self) -> Option<JobId> {
+        self.merged_into
+    }
+
+    /// Whether it is a dead letter that a later job of its key has replaced. Replaying many leaves it out.
+    pub fn is_outdated(&self) -> bool {
+        self.is_outdated
+    }
+
+    /// The names of its finished steps, in the order in which they finished.
+    pub fn steps(&self) -> &[String] {
+        &self.steps
     }
 
     /// When it was enqueued.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::record::time;
 use super::store::millis;
-use super::{Error, Queue};
+use super::{Error, JobId, Queue};
 
 /// The ticks of a recurring job, for [`Worker::schedule`](super::Worker::schedule).
 ///
@@ -42,25 +42,20 @@ impl Schedule {
     /// [`Error::BadSchedule`], also for an expression that never ticks.
     #[cfg(feature = "cron")]
     pub fn cron(expression: &str, zone: &str) -> Result<Self, Error> {
-        use croner::parser::{CronParser, FixedTimeRule};
-
         const MAX_BYTES: usize = 256;
         let bad = |cause: String| Error::BadSchedule(cause);
         if expression.len().max(zone.len()) > MAX_BYTES {
             return Err(bad(format!("an expression or a zone is at most {MAX_BYTES} bytes")));
         }
         let spaced = expression.split_whitespace().collect::<Vec<_>>().join(" ");
-        // By default, a list of hours would not count as fixed.
-        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).build();
-        let cron = parser.parse(&spaced).map_err(|error| {
-            bad(format!(
-                "{expression:?} is no cron expression: {}",
-                error.to_string().escape_debug()
-            ))
+        let cron = super::cron::parse(&spaced).map_err(|cause| {
+            bad(format!("{expression:?} is no cron expression: {}", cause.escape_debug()))
         })?;
         let unknown =
             |_| bad(format!("{zone:?} is no time zone; write one such as \"Europe/Berlin\""));
-        let zone = jiff::tz::TimeZone::get(zone.trim()).map_err(unknown)?;
+        // A machine's own zones are the newer, but a slim image has only some of them.
+        let built_in = |_| jiff::tz::TimeZoneDatabase::bundled().get(zone.trim());
+        let zone = jiff::tz::TimeZone::get(zone.trim()).or_else(built_in).map_err(unknown)?;
         let definition =
             format!("{} in {}", spaced.to_lowercase(), zone.iana_name().unwrap_or("UTC"));
         let schedule = Self(Ticks::Cron { cron: Box::new(cron), zone, definition });
@@ -114,6 +109,8 @@ pub struct ScheduleRecord {
     pub(super) next_at: Option<i64>,
     pub(super) fired_at: Option<i64>,
     pub(super) is_declared: bool,
+    pub(super) skipped: u64,
+    pub(super) held_by: Option<JobId>,
 }
 
 impl ScheduleRecord {
@@ -137,7 +134,17 @@ impl ScheduleRecord {
         self.next_at.map(time)
     }
 
-    /// When it last fired.
+    /// How many ticks it has skipped since it last fired.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
+    }
+
+    /// The unfinished job for which it skipped them.
+    pub fn held_by(&self) -> Option<JobId> {
+        self.held_by
+    }
+
+    /// When it last enqueued a job.
     pub fn fired_at(&self) -> Option<SystemTime> {
         self.fired_at.map(time)
     }

@@ -63,6 +63,8 @@ stored_enum! {
         Dead = "dead",
         /// Cancelled before it finished.
         Cancelled = "cancelled",
+        /// Finished without running, as a newer job of its `coalesce` key ran in its place.
+        Merged = "merged",
     }
 }
 
@@ -81,8 +83,10 @@ stored_enum! {
         Panicked = "panicked",
         /// Its payload does not decode into the task's parameters.
         BadPayload = "bad_payload",
-        /// The task succeeded, but its output is too large or does not encode.
+        /// The task succeeded, but its output or a job of its `then` cannot be stored.
         BadOutput = "bad_output",
+        /// A step's name was used twice, or its value cannot be stored or read back.
+        BadStep = "bad_step",
         /// Its worker died, or lost its lease, five times.
         WorkerDied = "worker_died",
     }
@@ -105,6 +109,9 @@ impl DeadReason {
 
 impl JobState {
     pub(super) fn is_finished(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Rejected | Self::Dead | Self::Cancelled)
+        matches!(
+            self,
+            Self::Succeeded | Self::Rejected | Self::Dead | Self::Cancelled | Self::Merged
+        )
     }
 }

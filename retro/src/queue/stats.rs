@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use super::{Error, JobState, Queue};
+use super::waiting::Fleet;
+use super::{Error, JobState, Queue, Waiting};
 
 /// How many jobs one task has in each state.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +13,7 @@ pub struct TaskStats {
     counts: HashMap<JobState, u64>,
     is_paused: bool,
     oldest_due: Option<Duration>,
+    waiting: Option<Waiting>,
 }
 
 impl TaskStats {
@@ -34,6 +36,11 @@ impl TaskStats {
     pub fn oldest_due(&self) -> Option<Duration> {
         self.oldest_due
     }
+
+    /// What holds its due jobs back, if it has any.
+    pub fn waiting(&self) -> Option<Waiting> {
+        self.waiting
+    }
 }
 
 impl Queue {
@@ -49,10 +56,14 @@ impl Queue {
         for (task, state, count) in self.store.counts().await? {
             tasks.entry(task).or_default().counts.insert(state, count);
         }
-        for (task, _, oldest_due) in self.store.due_by_task().await? {
-            tasks.entry(task).or_default().oldest_due = oldest_due;
+        let fleet = Fleet::read(&self.store).await?;
+        for (task, oldest_due) in self.store.oldest_due().await? {
+            let waiting =
+                if oldest_due.is_some() { fleet.why_waiting(&task, None).await? } else { None };
+            let stats = tasks.entry(task).or_default();
+            (stats.oldest_due, stats.waiting) = (oldest_due, waiting);
         }
-        for task in self.store.tasks().await?.into_iter().filter(|task| task.is_paused) {
+        for task in fleet.tasks.into_iter().filter(|task| task.is_paused) {
             tasks.entry(task.name).or_default().is_paused = true;
         }
         Ok(tasks.into_iter().map(|(task, stats)| TaskStats { task, ..stats }).collect())

@@ -83,8 +83,8 @@ impl Endpoint {
 }
 
 async fn ten_thousand_jobs_wait_out_an_outage(store: Store) {
-    let all_were_claimed = "SELECT count(*) FROM retro_jobs WHERE token > 1";
-    let requests = outage(&store, Breaker::new(5, 10, secs(1)), all_were_claimed).await;
+    let all_are_untouched = "SELECT count(*) FROM retro_jobs WHERE state <> 'dead'";
+    let requests = outage(&store, Breaker::new(5, 10, secs(1)), all_are_untouched).await;
     let succeeded = "SELECT count(*) FROM retro_jobs WHERE state = 'succeeded'";
     assert_eq!(store.connect().await.numbers(succeeded).await, [JOBS]);
     assert!((5..200).contains(&requests), "{requests}");

@@ -44,8 +44,8 @@ async fn many_dead_letters_are_replayed_and_purged_in_batches(store: Store) {
     let (queue, mut sql) = (store.open().await, store.connect().await);
     let fill = "WITH RECURSIVE numbers (n) AS
             (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 25000)
-        INSERT INTO retro_jobs (task, payload, state, due_at, created_at, finished_at, unique_key)
-        SELECT 'old', '{}', 'dead', 0, 0, 0, '' || (n % 20500) FROM numbers ORDER BY n";
+        INSERT INTO retro_jobs (task, payload, state, due_at, created_at, finished_at, unique_key, reason)
+        SELECT 'old', '{}', 'dead', 0, 0, 0, '' || (n % 20500), 'panicked' FROM numbers ORDER BY n";
     sql.run(fill).await;
     assert_eq!(queue.replay_all(None).await.unwrap(), 20_500);
     assert_eq!(sql.numbers("SELECT max(id) FROM retro_jobs WHERE state = 'dead'").await, [4_500]);

@@ -20,7 +20,7 @@ on_both_stores!(
 
 const INSTANT: usize = 500;
 /// Of the jobs behind the two slow ones.
-const EVER_CLAIMED: &str = "SELECT count(*) FROM retro_jobs WHERE id > 502 AND token > 0";
+const EVER_CLAIMED: &str = "SELECT count(*) FROM retro_jobs WHERE id > 502 AND delivery > 0";
 const RUNNING: &str = "SELECT count(*) FROM retro_jobs WHERE state = 'running'";
 const SPENT: &str = "SELECT count(*) FROM retro_jobs WHERE id > 502 AND (state <> 'pending'
     OR attempts > 0 OR lapses > 0 OR started_at IS NOT NULL OR due_at > created_at + 1)";

@@ -53,7 +53,7 @@ async fn an_outage_longer_than_the_lease_lapses_no_job(store: Store) {
 async fn suspect(store: &Store, queue: &Queue, steps: Vec<Step>, lapses: u8) -> JobHandle<u64> {
     let job = queue.enqueue(job(steps).delay(secs(3600))).await.unwrap();
     let lapse = format!(
-        "UPDATE retro_jobs SET lapses = {lapses}, isolated = 1, due_at = 0 WHERE id = {}",
+        "UPDATE retro_jobs SET lapses = {lapses}, lane = 1, due_at = 0 WHERE id = {}",
         job.id()
     );
     store.connect().await.run(&lapse).await;
@@ -91,10 +91,7 @@ async fn a_result_of_its_own_clears_a_suspect(store: Store) {
     let _running = start(worker(&queue).0);
     let job = suspect(&store, &queue, vec![Limited { wait: secs(3600) }], 4).await;
     reaches(&job, JobState::Retrying).await;
-    assert_eq!(
-        store.connect().await.numbers("SELECT lapses + isolated FROM retro_jobs").await,
-        [0]
-    );
+    assert_eq!(store.connect().await.numbers("SELECT lapses + lane FROM retro_jobs").await, [0]);
 }
 
 async fn leases_are_renewed_while_the_applications_pool_is_exhausted(store: Store) {

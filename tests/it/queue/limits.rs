@@ -88,9 +88,9 @@ async fn a_rate_holds_across_workers_and_a_restart(store: Store) {
     store.connect().await.run("UPDATE retro_claims SET claimed_at = claimed_at - 3700000").await;
     partner.stays_at(80, &queue).await;
     assert_eq!(jobs[80].state().await.unwrap(), JobState::Pending);
-    let kept =
-        store.connect().await.numbers("SELECT CAST(sum(jobs) AS BIGINT) FROM retro_claims").await;
-    assert_eq!(kept, [40]);
+    let (mut sql, kept) =
+        (store.connect().await, "SELECT CAST(sum(jobs) AS BIGINT) FROM retro_claims");
+    eventually("the old claims are pruned", async || sql.numbers(kept).await == [40]).await;
 }
 
 async fn where_workers_disagree_each_applies_its_own(store: Store) {
@@ -115,7 +115,7 @@ async fn a_limited_job_is_never_fetched_ahead(store: Store) {
         start(worker(&queue).0.register(call::handler(partner.at_once(50))).concurrency(2));
     eventually("its slots fill", async || partner.started.load(SeqCst) == 2).await;
     tokio::time::sleep(millis(400)).await;
-    let ever_claimed = "SELECT count(*) FROM retro_jobs WHERE task = 'call' AND token > 0";
+    let ever_claimed = "SELECT count(*) FROM retro_jobs WHERE task = 'call' AND delivery > 0";
     assert_eq!(store.connect().await.numbers(ever_claimed).await, [2]);
 }
 

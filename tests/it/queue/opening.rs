@@ -32,7 +32,7 @@ async fn many_can_create_it_at_once_beside_an_applications_tables(store: Store) 
     }
     openers.join_all().await;
     assert_eq!(sql.numbers("SELECT count(*) FROM retro_jobs").await, [8]);
-    assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [1]);
+    assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [2]);
     assert_eq!(sql.numbers("SELECT id FROM users").await, [7]);
 }
 
@@ -41,7 +41,7 @@ async fn a_newer_schema_is_refused_by_name(store: Store) {
     let mut sql = store.connect().await;
     sql.run("UPDATE retro_schema SET version = 99").await;
     let error = Queue::open(&store.url).await.unwrap_err().to_string();
-    assert!(error.starts_with("the queue has schema version 99, newer than the 1"), "{error}");
+    assert!(error.starts_with("the queue has schema version 99, newer than the 2"), "{error}");
     assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [99]);
 }
 

@@ -347,7 +347,7 @@ async fn a_custom_sequence_resumes_and_rules_see_the_parameters(store: Store) {
 async fn a_later_release_can_add_an_option_parameter(store: Store) {
     type Values = (String, u128, f64, Option<u8>);
     #[retro::task(name = "echo", on = _ => stop)]
-    async fn old(r#type: String, big: u128, float: f64, _dropped: bool) -> io::Result<Values> {
+    async fn old(r#type: String, big: u128, float: f64) -> io::Result<Values> {
         Ok((r#type, big, float, Some(0)))
     }
     #[retro::task(name = "echo", on = _ => stop)]
@@ -358,7 +358,7 @@ async fn a_later_release_can_add_an_option_parameter(store: Store) {
     let _running = start(Worker::new(&queue).register(new::handler()));
     let (text, float) =
         ("\0\\u0000\"\u{2028}\u{10ffff}🦀".to_owned(), 0.1 + 51.248_178_375_505_404);
-    let handle = queue.enqueue(old::job(text.clone(), u128::MAX, float, true)).await.unwrap();
+    let handle = queue.enqueue(old::job(text.clone(), u128::MAX, float)).await.unwrap();
     assert_eq!(handle.wait().await.unwrap(), (text, u128::MAX, float, None));
     assert!(queue.inspect(handle.id()).await.unwrap().payload().starts_with(r#"{"type":"#));
 }

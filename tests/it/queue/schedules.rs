@@ -147,6 +147,9 @@ async fn a_bad_schedule_is_refused_with_its_cause() {
         ("", "UTC", "\"\" is no cron expression"),
         ("*/0 * * * *", "UTC", "is no cron expression"),
         ("\u{1b}[2J * * * *", "UTC", "is no cron expression"),
+        ("*/90 * * * *", "UTC", "use `Schedule::every`"),
+        ("0 */36 * * *", "UTC", "use `Schedule::every`"),
+        ("0 0 3 * * * 2030", "UTC", "5 or 6 fields"),
         ("0 0 30 2 *", "UTC", "never ticks"),
         ("@daily", "Europe/Berlinn", "\"Europe/Berlinn\" is no time zone"),
         (&"1,".repeat(500), "UTC", "at most 256 bytes"),
@@ -168,5 +171,20 @@ async fn a_bad_schedule_is_refused_with_its_cause() {
     for (worker, cause) in cases {
         let error = worker.run(CancellationToken::new()).await.unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn steps_mean_what_they_do_in_crontab() {
+    let alike = [
+        ("7/20 * * * *", "7,27,47 * * * *"),
+        ("0 3 1-7 * */7", "0 3 * * sun#1"),
+        ("0 2-14/12 * * *", "0 2,14 * * *"),
+    ];
+    for (expression, plain) in alike {
+        // The clocks go forward on the next night.
+        let next =
+            |expression| ticks(expression, "America/New_York", "Sat, 13 Mar 2027 12:00:00 GMT", 4);
+        assert_eq!(next(expression), next(plain), "{expression}");
     }
 }

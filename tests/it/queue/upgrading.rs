@@ -1,35 +1,31 @@
 //! Upgrading the tables of an older queue.
 
-use retro::queue::{Error, JobState, Priority, Queue};
+use retro::queue::{Error, JobState, Queue};
 use retro_tests::store::{Store, start};
 use retro_tests::tasks::{job, worker};
 use retro_tests::{eventually, on_both_stores};
-use sqlx::Connection;
 
 use super::connections::LOCK_WAITS;
 
-on_both_stores!(only_what_needs_the_new_tables_upgrades, a_later_revision_opens_unchanged);
+on_both_stores!(
+    a_tool_refuses_an_older_queue_until_it_is_upgraded,
+    a_later_revision_opens_unchanged,
+    an_applications_rows_view_and_ids_survive,
+    a_migration_that_fails_midway_leaves_the_old_queue_whole,
+);
 
-async fn only_what_needs_the_new_tables_upgrades(store: Store) {
+async fn a_tool_refuses_an_older_queue_until_it_is_upgraded(store: Store) {
     store.load_revision_0().await;
-    let (queue, other) = (
-        Queue::open_existing(&store.url).await.unwrap(),
-        Queue::open_existing(&store.url).await.unwrap(),
-    );
-    assert_eq!(queue.stats().await.unwrap()[0].count(JobState::Dead), 1);
-    assert_eq!(queue.list(None, None, None, 99).await.unwrap().len(), 8);
-    assert_eq!(queue.list_dead(None, None, 99).await.unwrap()[0].priority(), Priority::Normal);
+    let error = Queue::open_existing(&store.url).await.unwrap_err();
+    assert!(matches!(error, Error::OlderSchema { found: 1, .. }), "{error}");
+    assert!(error.to_string().contains("`retro migrate`") && !store.has_table("retro_tasks").await);
     assert!(
-        queue.schedules().await.unwrap().is_empty() && !queue.resume("scripted").await.unwrap()
+        Queue::upgrade(&store.url).await.unwrap() && !Queue::upgrade(&store.url).await.unwrap()
     );
-    assert_eq!(queue.replay_all(None).await.unwrap(), 1);
-    queue.enqueue(job([])).await.unwrap();
-    assert!(!store.has_table("retro_tasks").await);
-
-    let urgent = queue.enqueue(job([]).priority(Priority::High)).await.unwrap();
-    assert_eq!(other.inspect(urgent.id()).await.unwrap().priority(), Priority::High);
-    assert!(!other.migrate().await.unwrap());
-    assert_eq!(store.connect().await.numbers("SELECT version FROM retro_schema").await, [1]);
+    let queue = Queue::open_existing(&store.url).await.unwrap();
+    assert_eq!(queue.stats().await.unwrap()[0].count(JobState::Dead), 1);
+    // A worker of version 1 names this column in every write.
+    assert!(!store.has_table("retro_jobs WHERE token > 0").await);
 }
 
 async fn a_later_revision_opens_unchanged(store: Store) {
@@ -43,16 +39,29 @@ async fn a_later_revision_opens_unchanged(store: Store) {
     assert_eq!(sql.numbers("SELECT revision FROM retro_schema").await, [9]);
 }
 
-#[tokio::test]
-async fn a_worker_upgrades_but_a_callers_transaction_cannot() {
-    let store = Store::sqlite();
+async fn an_applications_rows_view_and_ids_survive(store: Store) {
     store.load_revision_0().await;
-    let queue = Queue::open_existing(&store.url).await.unwrap();
-    let mut connection = sqlx::SqliteConnection::connect(&store.url).await.unwrap();
-    let refused = queue.enqueue_in(&mut connection, job([]).priority(Priority::High)).await;
-    assert!(matches!(refused, Err(Error::NeedsMigration(_))));
-    let _running = start(worker(&queue).0);
-    assert_eq!(queue.enqueue(job([])).await.unwrap().wait().await.unwrap(), 1);
+    let application =
+        "CREATE TABLE orders (job bigint REFERENCES retro_jobs (id) ON DELETE CASCADE);
+        INSERT INTO orders VALUES (1); CREATE VIEW all_jobs AS SELECT * FROM retro_jobs;
+        DELETE FROM retro_jobs WHERE id = 8";
+    store.connect().await.run(application).await;
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    assert_eq!(sql.numbers("SELECT id FROM all_jobs JOIN orders ON job = id").await, [1]);
+    assert!(queue.enqueue(job([])).await.unwrap().id() > 8.into());
+    sql.run("DELETE FROM retro_jobs WHERE id = 1").await;
+    assert_eq!(sql.numbers("SELECT count(*) FROM orders").await, [0]);
+}
+
+async fn a_migration_that_fails_midway_leaves_the_old_queue_whole(store: Store) {
+    store.load_revision_0().await;
+    store.connect().await.run("CREATE TABLE retro_workers (theirs text)").await;
+    Queue::open(&store.url).await.unwrap_err();
+    let mut sql = store.connect().await;
+    assert_eq!(sql.numbers("SELECT count(token) FROM retro_jobs").await, [8]);
+    assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [1]);
+    sql.run("DROP TABLE retro_workers").await;
+    assert_eq!(store.open().await.list(None, None, None, 99).await.unwrap().len(), 8);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -61,13 +70,12 @@ async fn behind_a_long_transaction_it_gives_way_and_tries_again() {
     let store = Store::postgres();
     store.load_revision_0().await;
     let (mut report, mut sql) = (store.connect().await, store.connect().await);
-    let producer = Queue::open_existing(&store.url).await.unwrap();
     report.run("BEGIN; SELECT count(*) FROM retro_jobs").await;
     let url = store.url.clone();
     let upgrade = tokio::spawn(async move { Queue::open(&url).await });
     for _ in 0..2 {
         eventually("it waits", async || sql.numbers(LOCK_WAITS).await == [1]).await;
-        producer.enqueue(job([])).await.unwrap();
+        sql.run("UPDATE retro_jobs SET attempts = attempts WHERE id = 1").await;
     }
     assert!(!upgrade.is_finished());
     report.run("COMMIT").await;
@@ -87,8 +95,9 @@ async fn a_role_that_may_not_alter_is_told_the_cure_and_then_has_the_new_tables(
     assert!(error.contains("run `retro migrate`"), "{error}");
 
     // The owner's search path now starts with another schema.
-    assert!(Queue::open_existing(&store.url).await.unwrap().migrate().await.unwrap());
+    assert!(Queue::upgrade(&store.url).await.unwrap());
     let queue = Queue::open(&url).await.unwrap();
-    assert!(queue.pause("scripted").await.unwrap() && queue.resume("scripted").await.unwrap());
+    let _running = start(worker(&queue).0);
+    assert_eq!(queue.enqueue(job([])).await.unwrap().wait().await.unwrap(), 1);
     assert!(queue.schedules().await.unwrap().is_empty());
 }

@@ -53,7 +53,7 @@ async fn losing_the_lease_drops_the_attempt(store: Store) {
     let handle = queue.enqueue(job([Block])).await.unwrap();
     eventually("it starts", async || log.len() == 1).await;
     // What another worker's delivery does to the row.
-    store.connect().await.run("UPDATE retro_jobs SET token = token + 2").await;
+    store.connect().await.run("UPDATE retro_jobs SET delivery = delivery + 2").await;
     running.stop().await.unwrap();
     assert!(log.attempt(0).should_stop());
     assert_eq!(handle.state().await.unwrap(), JobState::Running);

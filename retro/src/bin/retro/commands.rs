@@ -51,16 +51,20 @@ impl Report {
 pub async fn run(arguments: &Arguments) -> Outcome {
     let url =
         arguments.url.as_deref().ok_or("no queue is named; pass --url URL or set RETRO_URL")?;
-    let queue = match (Queue::open_existing(&as_url(url)).await, &arguments.command) {
-        (Err(_), Command::Migrate { create: true }) => {
-            Queue::open(&as_url(url)).await?.close().await;
-            return Ok(Report::Migrated(true));
-        }
-        (Err(error @ Error::NotAQueue(_)), Command::Migrate { .. }) => {
-            return Err(format!("{error}; to make one, pass --create").into());
-        }
-        (opened, _) => opened?,
-    };
+    let url = as_url(url);
+    if let Command::Migrate { create } = arguments.command {
+        return match Queue::upgrade(&url).await {
+            Err(_) if create => {
+                Queue::open(&url).await?.close().await;
+                Ok(Report::Migrated(true))
+            }
+            Err(error @ Error::NotAQueue(_)) => {
+                Err(format!("{error}; to make one, pass --create").into())
+            }
+            upgraded => Ok(Report::Migrated(upgraded?)),
+        };
+    }
+    let queue = Queue::open_existing(&url).await?;
     let outcome = run_on(&queue, &arguments.command).await;
     queue.close().await;
     outcome

@@ -1,11 +1,49 @@
 //! What the web pages read.
 
 use super::jobs::read_record;
-use super::{Row, Store, json};
+use super::{Row, Statement, Store};
 use crate::queue::{JobId, JobRecord, JobState};
 
 /// No statement of a census runs long, however large the queue is.
 const CENSUS_PART: u64 = 50_000;
+
+/// It reads the jobs too, so that it fails where a page would.
+const PROBE: Statement =
+    Statement::shared("SELECT now, (SELECT max(id) FROM retro_jobs) AS last FROM retro_clock");
+
+/// `$1`: the id to go on after, `$2`: the most jobs, `$3`: when the first minute begins.
+const CENSUS: Statement = Statement::shared(
+    "SELECT task, shown, minute, count(*) AS jobs, max(id) AS last FROM (
+        SELECT id, task, CASE WHEN finished_at >= $3 THEN (finished_at - $3) / 60000 END AS minute,
+            CASE WHEN state = 'pending' AND due_at > (SELECT now FROM retro_clock) THEN 'scheduled' ELSE state END AS shown
+        FROM retro_jobs WHERE id > $1 ORDER BY id LIMIT $2
+    ) AS part GROUP BY task, shown, minute",
+);
+
+/// `$1`: the task, `$2`: the state, `$3`: the id to go back from, `$4`: the most jobs.
+const NEWEST: Statement = Statement::shared(
+    "SELECT id FROM retro_jobs WHERE ($1 IS NULL OR task = $1) AND id < $3 AND ($2 IS NULL OR $2 =
+        CASE WHEN state = 'pending' AND due_at > (SELECT now FROM retro_clock) THEN 'scheduled' ELSE state END)
+    ORDER BY id DESC LIMIT $4",
+);
+
+const SUMMARIES: Statement = Statement {
+    postgres: "SELECT id, task, state, substr(payload, 1, 200) AS payload, NULL AS output, NULL AS steps, attempts,
+            reason, errors, created_at, due_at, finished_at, priority, worker, claimed_at, partition_key,
+            coalesce_key, merged_into, outdated_at, (SELECT now FROM retro_clock) AS now
+        FROM retro_jobs WHERE id = ANY ($1) ORDER BY id DESC",
+    sqlite: "SELECT id, task, state, substr(payload, 1, 200) AS payload, NULL AS output, NULL AS steps, attempts,
+            reason, errors, created_at, due_at, finished_at, priority, worker, claimed_at, partition_key,
+            coalesce_key, merged_into, outdated_at, (SELECT now FROM retro_clock) AS now
+        FROM retro_jobs WHERE id IN (SELECT value FROM json_each($1)) ORDER BY id DESC",
+};
+
+/// `$1`: the task. It reads only the index of the partitions.
+const LARGEST_PARTITIONS: Statement = Statement::shared(
+    "SELECT partition_key, count(*) AS jobs FROM retro_jobs
+    WHERE task = $1 AND partition_key IS NOT NULL AND finished_at IS NULL
+    GROUP BY partition_key ORDER BY jobs DESC, partition_key LIMIT 10",
+);
 
 /// Some of one task's jobs in one state.
 pub struct Tally<'a> {
@@ -33,8 +71,8 @@ impl Store {
 
     /// The database's time. It fails if the jobs cannot be read.
     pub async fn probe(&self) -> sqlx::Result<i64> {
-        let rows = self.rows(|sql| &sql.browsing.probe, &[]).await?;
-        rows.first().ok_or(sqlx::Error::RowNotFound)?.integer(0)
+        let rows = self.rows(PROBE, &[]).await?;
+        rows.first().ok_or(sqlx::Error::RowNotFound)?.integer("now")
     }
 
     /// Counts every job.
@@ -43,10 +81,10 @@ impl Store {
         loop {
             let arguments = [after.into(), (CENSUS_PART as i64).into(), since.into()];
             let mut counted = 0;
-            for row in self.rows(|sql| &sql.browsing.census, &arguments).await? {
+            for row in self.rows(CENSUS, &arguments).await? {
                 let tally = read_tally(&row)?;
                 counted += tally.jobs;
-                after = row.integer(4)?.max(after);
+                after = row.integer("last")?.max(after);
                 add(tally);
             }
             if counted < CENSUS_PART {
@@ -55,7 +93,7 @@ impl Store {
         }
     }
 
-    /// Records with only the start of their payload, and no output or priority.
+    /// Records with only the start of their payload, and no output or steps.
     pub async fn newest_summaries(
         &self,
         task: Option<&str>,
@@ -65,26 +103,35 @@ impl Store {
     ) -> sqlx::Result<Vec<JobRecord>> {
         let (state, limit) = (state.map(JobState::name), limit as i64);
         let arguments = [task.into(), state.into(), before.into(), limit.into()];
-        self.rows(|sql| &sql.browsing.newest, &arguments).await?.iter().map(read_record).collect()
+        let ids = self
+            .rows(NEWEST, &arguments)
+            .await?
+            .iter()
+            .map(Row::id)
+            .collect::<sqlx::Result<Vec<_>>>()?;
+        self.summaries(&ids).await
     }
 
     /// Likewise, for these jobs.
     pub async fn summaries(&self, ids: &[JobId]) -> sqlx::Result<Vec<JobRecord>> {
-        let rows = self.rows(|sql| &sql.browsing.listed, &[json(ids)?.as_str().into()]).await?;
-        rows.iter().map(read_record).collect()
+        let ids: Vec<i64> = ids.iter().map(|id| id.0).collect();
+        self.rows(SUMMARIES, &[ids[..].into()]).await?.iter().map(read_record).collect()
     }
 
-    /// Skips a job that is not dead, or has died again since `until`.
-    pub async fn purge_until(&self, ids: &[JobId], until: i64) -> sqlx::Result<u64> {
-        self.in_batches(|sql| &sql.browsing.purge_until, ids, &[until.into()]).await
+    /// The ten partitions of a task with the most unfinished jobs.
+    pub async fn largest_partitions(&self, task: &str) -> sqlx::Result<Vec<(String, u64)>> {
+        let read = |row: &Row| {
+            Ok((crate::queue::job::unquoted(row.text("partition_key")?), row.count("jobs")?))
+        };
+        self.rows(LARGEST_PARTITIONS, &[task.into()]).await?.iter().map(read).collect()
     }
 }
 
 fn read_tally(row: &Row) -> sqlx::Result<Tally<'_>> {
     Ok(Tally {
-        task: row.text(0)?,
-        state: JobState::from_name(row.text(1)?)?,
-        minute: row.optional_integer(2)?,
-        jobs: row.count(3)?,
+        task: row.text("task")?,
+        state: JobState::from_name(row.text("shown")?)?,
+        minute: row.optional_integer("minute")?,
+        jobs: row.count("jobs")?,
     })
 }

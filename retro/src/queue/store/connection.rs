@@ -1,8 +1,8 @@
-//! Running a statement on either database. Every value is a 64-bit integer or text.
+//! Running a statement on either database. Every value is a 64-bit integer, an array of them, or text.
 
 use sqlx::Row as _;
 
-use super::statements::{Statement, Statements};
+use super::Statement;
 use crate::queue::JobId;
 
 pub enum Connection<'a> {
@@ -43,12 +43,26 @@ impl<DB: sqlx::Database<Connection: AsConnection>> AsConnection for sqlx::pool::
 #[derive(Clone, Copy)]
 pub enum Argument<'a> {
     Integer(i64),
+    /// An array on PostgreSQL, and JSON on SQLite.
+    Integers(&'a [i64]),
     Text(Option<&'a str>),
 }
 
 impl From<i64> for Argument<'_> {
     fn from(integer: i64) -> Self {
         Self::Integer(integer)
+    }
+}
+
+impl From<usize> for Argument<'_> {
+    fn from(count: usize) -> Self {
+        Self::Integer(count.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl<'a> From<&'a [i64]> for Argument<'a> {
+    fn from(integers: &'a [i64]) -> Self {
+        Self::Integers(integers)
     }
 }
 
@@ -70,12 +84,33 @@ impl<'a> From<Option<&'a str>> for Argument<'a> {
     }
 }
 
+/// Binds the arguments to the statement of whichever database it is, and runs `$code` with it.
+macro_rules! with_query {
+    ($self:ident, $statement:ident, $arguments:ident, $protocol:ident, |$query:ident, $connection:ident| $code:expr) => {
+        match $self {
+            #[cfg(feature = "queue-sqlite")]
+            Connection::Sqlite($connection) => {
+                let array = |integers: &[i64]| serde_json::Value::from(integers).to_string();
+                let $query = bound!($statement.sqlite, $arguments, $protocol, array);
+                $code
+            }
+            #[cfg(feature = "queue-postgres")]
+            Connection::Postgres($connection) => {
+                let $query =
+                    bound!($statement.postgres, $arguments, $protocol, std::convert::identity);
+                $code
+            }
+        }
+    };
+}
+
 macro_rules! bound {
-    ($sql:expr, $arguments:expr, $protocol:expr) => {
+    ($sql:expr, $arguments:expr, $protocol:expr, $array:expr) => {
         $arguments
             .iter()
             .fold(sqlx::query($sql), |query, argument| match *argument {
                 Argument::Integer(integer) => query.bind(integer),
+                Argument::Integers(integers) => query.bind($array(integers)),
                 Argument::Text(text) => query.bind(text),
             })
             .persistent($protocol == Protocol::Named)
@@ -83,12 +118,12 @@ macro_rules! bound {
 }
 
 impl Connection<'_> {
-    pub(super) fn statements(&self) -> &'static Statements {
+    pub(super) fn database(&self) -> &'static super::Database {
         match self {
             #[cfg(feature = "queue-sqlite")]
-            Self::Sqlite(_) => &super::sqlite::STATEMENTS,
+            Self::Sqlite(_) => &super::sqlite::DATABASE,
             #[cfg(feature = "queue-postgres")]
-            Self::Postgres(_) => &super::postgres::STATEMENTS,
+            Self::Postgres(_) => &super::postgres::DATABASE,
         }
     }
 
@@ -98,10 +133,8 @@ impl Connection<'_> {
         arguments: &[Argument<'_>],
         protocol: Protocol,
     ) -> sqlx::Result<Vec<Row>> {
-        let sql = statement(self.statements());
-        on_either!(self, Self(connection) => {
-            let rows = bound!(sql, arguments, protocol).fetch_all(&mut **connection).await?;
-            Ok(rows.into_iter().map(Row::from).collect())
+        with_query!(self, statement, arguments, protocol, |query, connection| {
+            Ok(query.fetch_all(&mut **connection).await?.into_iter().map(Row::from).collect())
         })
     }
 
@@ -112,9 +145,8 @@ impl Connection<'_> {
         arguments: &[Argument<'_>],
         protocol: Protocol,
     ) -> sqlx::Result<u64> {
-        let sql = statement(self.statements());
-        on_either!(self, Self(connection) => {
-            Ok(bound!(sql, arguments, protocol).execute(&mut **connection).await?.rows_affected())
+        with_query!(self, statement, arguments, protocol, |query, connection| {
+            Ok(query.execute(&mut **connection).await?.rows_affected())
         })
     }
 
@@ -136,28 +168,31 @@ pub enum Row {
 }
 
 impl Row {
-    /// Statements that give an id give it first.
     pub fn id(&self) -> sqlx::Result<JobId> {
-        self.integer(0).map(JobId::from)
+        self.integer("id").map(JobId::from)
     }
 
-    pub fn integer(&self, column: usize) -> sqlx::Result<i64> {
+    pub fn integer(&self, column: &str) -> sqlx::Result<i64> {
         on_either!(self, Self(row) => row.try_get(column))
     }
 
-    pub fn count(&self, column: usize) -> sqlx::Result<u64> {
+    pub fn count(&self, column: &str) -> sqlx::Result<u64> {
         Ok(self.integer(column)?.try_into().unwrap_or(0))
     }
 
-    pub fn optional_integer(&self, column: usize) -> sqlx::Result<Option<i64>> {
+    pub fn optional_integer(&self, column: &str) -> sqlx::Result<Option<i64>> {
         on_either!(self, Self(row) => row.try_get(column))
     }
 
-    pub fn text(&self, column: usize) -> sqlx::Result<&str> {
+    pub fn text(&self, column: &str) -> sqlx::Result<&str> {
         on_either!(self, Self(row) => row.try_get(column))
     }
 
-    pub fn optional_text(&self, column: usize) -> sqlx::Result<Option<&str>> {
+    pub fn optional_string(&self, column: &str) -> sqlx::Result<Option<String>> {
+        Ok(self.optional_text(column)?.map(str::to_owned))
+    }
+
+    pub fn optional_text(&self, column: &str) -> sqlx::Result<Option<&str>> {
         on_either!(self, Self(row) => row.try_get(column))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::failure::after_batches;
-use super::{Argument, Row, Statement, Store, json};
+use super::{Argument, Row, Statement, Store};
 use crate::queue::record::{StoredError, WORKER_DIED};
 use crate::queue::{DeadReason, JobId};
 use crate::scope::in_force::outside;
@@ -12,6 +12,59 @@ const BATCH: usize = 2_000;
 const PAGE: i64 = 20_000;
 /// A job's errors can take 160 KiB.
 const PAGE_WITH_ERRORS: i64 = 1_000;
+
+const COUNT: Statement = Statement::shared(
+    "SELECT count(*) AS jobs FROM retro_jobs WHERE reason IS NOT NULL AND ($1 IS NULL OR task = $1)",
+);
+
+/// `$1`: the task, `$2`: the id to go back from, `$3`: the most jobs.
+const KEYS_BEFORE: Statement = Statement::shared(
+    "SELECT id, task, unique_key, outdated_at FROM retro_jobs
+    WHERE reason IS NOT NULL AND ($1 IS NULL OR task = $1) AND id < $2 ORDER BY id DESC LIMIT $3",
+);
+
+const DEATHS_BEFORE: Statement = Statement::shared(
+    "SELECT id, task, reason, finished_at, errors FROM retro_jobs
+    WHERE reason IS NOT NULL AND ($1 IS NULL OR task = $1) AND id < $2 ORDER BY id DESC LIMIT $3",
+);
+
+/// A job whose payload was bad gets its partition anew. Lanes 0 and 2 are the main and the partition one.
+const REPLAY: Statement = Statement {
+    postgres: "UPDATE retro_jobs AS job SET state = 'pending', due_at = (SELECT now FROM retro_clock),
+            attempts = 0, lapses = 0, requeues = 0, counts = NULL, reason = NULL, started_at = NULL,
+            finished_at = NULL, outdated_at = NULL,
+            partition_key = CASE WHEN reason <> 'bad_payload' THEN partition_key END,
+            lane = CASE WHEN reason = 'bad_payload' OR partition_key IS NULL THEN 0 ELSE 2 END
+        WHERE id = ANY ($1) AND state = 'dead' AND (unique_key IS NULL OR coalesce((
+            SELECT id FROM retro_jobs WHERE task = job.task AND unique_key = job.unique_key
+                AND (finished_at IS NULL OR unique_until IS NOT NULL)), id) = id)",
+    sqlite: "UPDATE retro_jobs AS job SET state = 'pending', due_at = (SELECT now FROM retro_clock),
+            attempts = 0, lapses = 0, requeues = 0, counts = NULL, reason = NULL, started_at = NULL,
+            finished_at = NULL, outdated_at = NULL,
+            partition_key = CASE WHEN reason <> 'bad_payload' THEN partition_key END,
+            lane = CASE WHEN reason = 'bad_payload' OR partition_key IS NULL THEN 0 ELSE 2 END
+        WHERE id IN (SELECT value FROM json_each($1)) AND state = 'dead' AND (unique_key IS NULL OR coalesce((
+            SELECT id FROM retro_jobs INDEXED BY retro_jobs_key WHERE task = job.task AND unique_key = job.unique_key
+                AND (finished_at IS NULL OR unique_until IS NOT NULL)), id) = id)",
+};
+
+const OUTDATE: Statement = Statement {
+    postgres: "UPDATE retro_jobs SET outdated_at = (SELECT now FROM retro_clock) WHERE id = ANY ($1) AND state = 'dead'",
+    sqlite: "UPDATE retro_jobs SET outdated_at = (SELECT now FROM retro_clock)
+        WHERE id IN (SELECT value FROM json_each($1)) AND state = 'dead'",
+};
+
+const FORGET_STEPS: Statement = Statement {
+    postgres: "UPDATE retro_jobs SET steps = NULL WHERE id = ANY ($1) AND state = 'dead'",
+    sqlite: "UPDATE retro_jobs SET steps = NULL WHERE id IN (SELECT value FROM json_each($1)) AND state = 'dead'",
+};
+
+/// `$2`: the time after which a death is another one than was meant.
+const PURGE: Statement = Statement {
+    postgres: "DELETE FROM retro_jobs WHERE id = ANY ($1) AND state = 'dead' AND coalesce(finished_at, 0) <= $2",
+    sqlite: "DELETE FROM retro_jobs
+        WHERE id IN (SELECT value FROM json_each($1)) AND state = 'dead' AND coalesce(finished_at, 0) <= $2",
+};
 
 /// How one job died.
 pub struct Death<'a> {
@@ -24,22 +77,22 @@ pub struct Death<'a> {
 
 impl<'a> Death<'a> {
     fn read(row: &'a Row) -> sqlx::Result<Self> {
-        let reason = row.optional_text(2)?.map(DeadReason::from_name).transpose()?;
+        let reason = row.optional_text("reason")?.map(DeadReason::from_name).transpose()?;
         let error = match reason {
             Some(DeadReason::WorkerDied) => WORKER_DIED.to_owned(),
-            _ => StoredError::last(row.optional_text(4)?)
+            _ => StoredError::last(row.optional_text("errors")?)
                 .map(|it| it.chain.join(": "))
                 .unwrap_or_default(),
         };
-        let at = row.optional_integer(3)?.unwrap_or_default();
-        Ok(Self { id: row.id()?, task: row.text(1)?, reason, at, error })
+        let at = row.optional_integer("finished_at")?.unwrap_or_default();
+        Ok(Self { id: row.id()?, task: row.text("task")?, reason, at, error })
     }
 }
 
 impl Store {
     pub async fn count_dead(&self, task: Option<&str>) -> sqlx::Result<u64> {
-        let rows = self.rows(|sql| &sql.count_dead, &[task.into()]).await?;
-        rows.first().map_or(Ok(0), |row| row.count(0))
+        let rows = self.rows(COUNT, &[task.into()]).await?;
+        rows.first().map_or(Ok(0), |row| row.count("jobs"))
     }
 
     /// In order of id.
@@ -47,18 +100,26 @@ impl Store {
         self.select_dead(task, |_| Ok(true)).await
     }
 
-    /// Of those that are wanted and share a unique key, only the newest.
+    /// Those that are wanted and not outdated. Of several with one unique key that is only the newest,
+    /// and the others are marked as outdated.
     pub async fn replayable_ids(
         &self,
         task: Option<&str>,
         is_wanted: impl Fn(JobId) -> bool,
     ) -> sqlx::Result<Vec<JobId>> {
-        let mut keys = HashSet::new();
-        self.select_dead(task, |row| match (is_wanted(row.id()?), row.optional_text(2)?) {
-            (true, Some(key)) => Ok(keys.insert((row.text(1)?.to_owned(), key.to_owned()))),
-            (is_wanted, _) => Ok(is_wanted),
-        })
-        .await
+        let (mut keys, mut older) = (HashSet::new(), Vec::new());
+        let is_replayable = |row: &Row| {
+            if !is_wanted(row.id()?) || row.optional_integer("outdated_at")?.is_some() {
+                return Ok(false);
+            }
+            let Some(key) = row.optional_string("unique_key")? else { return Ok(true) };
+            let is_newest = keys.insert((row.text("task")?.to_owned(), key));
+            older.extend((!is_newest).then_some(row.id()?));
+            Ok(is_newest)
+        };
+        let ids = self.select_dead(task, is_replayable).await?;
+        self.in_batches(OUTDATE, &older, &[]).await?;
+        Ok(ids)
     }
 
     pub async fn for_each_death(
@@ -67,7 +128,7 @@ impl Store {
         mut visit: impl FnMut(Death<'_>),
     ) -> sqlx::Result<()> {
         let visit = |row: &Row| Death::read(row).map(&mut visit);
-        self.visit_dead(|sql| &sql.deaths_before, PAGE_WITH_ERRORS, task, visit).await
+        self.visit_dead(DEATHS_BEFORE, PAGE_WITH_ERRORS, task, visit).await
     }
 
     async fn select_dead(
@@ -80,7 +141,7 @@ impl Store {
             ids.extend(is_wanted(row)?.then_some(row.id()?));
             Ok(())
         };
-        self.visit_dead(|sql| &sql.dead_before, PAGE, task, visit).await?;
+        self.visit_dead(KEYS_BEFORE, PAGE, task, visit).await?;
         ids.reverse();
         Ok(ids)
     }
@@ -106,16 +167,20 @@ impl Store {
 
     /// Skips a job that is not dead, or whose key is in use.
     pub async fn replay(&self, ids: &[JobId]) -> sqlx::Result<u64> {
-        self.in_batches(|sql| &sql.replay, ids, &[]).await
+        self.in_batches(REPLAY, ids, &[]).await
     }
 
-    /// Skips a job that is not dead.
-    pub async fn purge(&self, ids: &[JobId]) -> sqlx::Result<u64> {
-        self.in_batches(|sql| &sql.purge, ids, &[]).await
+    pub async fn forget_steps(&self, ids: &[JobId]) -> sqlx::Result<u64> {
+        self.in_batches(FORGET_STEPS, ids, &[]).await
+    }
+
+    /// Skips a job that is not dead, or has died again since `until`.
+    pub async fn purge(&self, ids: &[JobId], until: i64) -> sqlx::Result<u64> {
+        self.in_batches(PURGE, ids, &[until.into()]).await
     }
 
     /// Each batch is the first argument.
-    pub(super) async fn in_batches(
+    async fn in_batches(
         &self,
         statement: Statement,
         ids: &[JobId],
@@ -123,8 +188,8 @@ impl Store {
     ) -> sqlx::Result<u64> {
         let mut changed = 0;
         for batch in ids.chunks(BATCH) {
-            let batch = json(batch)?;
-            let arguments = [&[batch.as_str().into()], further].concat();
+            let batch: Vec<i64> = batch.iter().map(|id| id.0).collect();
+            let arguments = [&[batch[..].into()], further].concat();
             let result = outside(self.despite_new_keys(statement, &arguments)).await;
             changed += result.map_err(|error| after_batches(changed, error))?;
         }

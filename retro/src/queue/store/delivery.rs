@@ -1,98 +1,79 @@
 //! What passes between a worker and its queue: a claimed job, and how its delivery ended.
 
-use std::cmp::Reverse;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Row;
-use super::statements::{LAPSES_TO_DIE, LAPSES_TO_ISOLATE};
+use super::{NewJob, Row};
 use crate::queue::{JobId, JobState};
 
-/// One delivery of a job, as an element of a statement's JSON argument.
+/// A job that has lost this many workers is a suspect, which the scheduler keeps apart from others.
+pub(super) const LAPSES_TO_ISOLATE: u64 = 3;
+pub(super) const LAPSES_TO_DIE: u64 = 5;
+
+/// The values of the column `lane`, which says where a worker looks for a waiting job.
+pub mod lane {
+    /// Jobs without a partition, in the order in which they are due.
+    pub const MAIN: i64 = 0;
+    /// Jobs that have lost three workers.
+    pub const SUSPECT: i64 = 1;
+    /// Due jobs, by partition.
+    pub const PARTITION: i64 = 2;
+    /// Jobs with a partition that are not due yet, and would only slow the walk over the partitions.
+    pub const DELAYED: i64 = 3;
+    /// Jobs that wait behind another of their partition or key. No claim reads them.
+    pub const PARKED: i64 = 4;
+}
+
+/// One delivery of a job. A write of the worker's takes effect only while the job's row names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Lease {
     pub job: i64,
-    /// The job's token while this delivery lasts.
-    #[serde(rename = "fence")]
-    pub token: i64,
+    /// No two claims have the same number, also after a failover that gives an id out again.
+    pub delivery: i64,
 }
 
 impl Lease {
     pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
-        Ok(Self { job: row.integer(0)?, token: row.integer(1)? })
+        Ok(Self { job: row.integer("id")?, delivery: row.integer("delivery")? })
+    }
+
+    pub(super) fn ids<'a>(leases: impl IntoIterator<Item = &'a Self>) -> Vec<i64> {
+        leases.into_iter().map(|lease| lease.job).collect()
     }
 }
 
 /// A job as one delivery got it.
 pub struct Claimed {
     pub id: JobId,
-    pub token: i64,
-    pub task: String,
+    pub delivery: i64,
+    pub task: &'static str,
+    /// Where its task stands among the worker's.
+    pub task_index: usize,
     pub payload: String,
     pub attempt: u64,
     pub requeues: u64,
     pub max_retries: Option<u64>,
     pub counts: Option<String>,
     pub errors: Option<String>,
+    pub steps: Option<String>,
     pub started_at: i64,
     pub claimed_at: i64,
-    pub was_due_at: i64,
+    pub due_at: i64,
     pub lapses: u64,
-    /// Of its payload and errors.
+    /// Of its payload, errors and steps.
     pub bytes: usize,
-    /// Those two were too large to come with the claim, and have not been fetched yet.
+    /// Those three were too large to come with the claim, and have not been fetched yet.
     pub lacks_body: bool,
-    pub priority: i64,
-    /// Where its task stands among the worker's limited ones.
-    pub limited: Option<usize>,
+    pub partition: Option<String>,
+    pub coalesce_key: Option<String>,
+    /// It counts towards a limit, an order or a key until its attempt has stopped.
+    pub has_place: bool,
 }
 
 impl Claimed {
-    /// The first `free` jobs, and as many more as fit in `bytes_ahead`.
-    pub fn count_within(jobs: &[Self], free: usize, bytes_ahead: usize) -> usize {
-        let mut bytes = 0;
-        let fits = |job: &&Self| {
-            bytes += job.bytes;
-            bytes <= bytes_ahead
-        };
-        jobs.len().min(free) + jobs.iter().skip(free).take_while(fits).count()
-    }
-
-    pub(super) fn read_in_line(rows: &[Row]) -> sqlx::Result<Vec<Self>> {
-        let mut jobs = rows.iter().map(Self::read).collect::<sqlx::Result<Vec<_>>>()?;
-        jobs.sort_unstable_by_key(Self::place_in_line);
-        Ok(jobs)
-    }
-
-    pub(super) fn place_in_line(&self) -> (Reverse<i64>, i64, i64, JobId) {
-        (Reverse(self.priority), self.was_due_at, self.token, self.id)
-    }
-
-    fn read(row: &Row) -> sqlx::Result<Self> {
-        let payload = row.optional_text(3)?;
-        Ok(Self {
-            id: row.id()?,
-            token: row.integer(1)?,
-            task: row.text(2)?.to_owned(),
-            payload: payload.unwrap_or_default().to_owned(),
-            attempt: row.count(4)?,
-            requeues: row.count(5)?,
-            max_retries: row.optional_integer(6)?.map(i64::unsigned_abs),
-            counts: row.optional_text(7)?.map(str::to_owned),
-            errors: row.optional_text(8)?.map(str::to_owned),
-            started_at: row.integer(9)?,
-            claimed_at: row.integer(10)?,
-            was_due_at: row.integer(11)?,
-            lapses: row.count(12)?,
-            bytes: row.count(13)?.try_into().unwrap_or(usize::MAX),
-            lacks_body: payload.is_none(),
-            priority: row.integer(14)?,
-            limited: None,
-        })
-    }
-
     pub fn lease(&self) -> Lease {
-        Lease { job: self.id.into(), token: self.token }
+        Lease { job: self.id.into(), delivery: self.delivery }
     }
 
     pub fn is_suspect(&self) -> bool {
@@ -103,20 +84,37 @@ impl Claimed {
         self.lapses + 1 >= LAPSES_TO_DIE
     }
 
-    /// Undoes the claim. The time is one less, as the risen token would put it behind its equals.
+    /// The lane in which it waits once it is due later.
+    pub fn waiting_lane(&self) -> i64 {
+        if self.partition.is_some() { lane::DELAYED } else { lane::MAIN }
+    }
+
+    /// Undoes the claim.
     pub fn hand_back(&self) -> Settlement {
-        self.put_back(self.was_due_at - 1)
+        let was_retrying = self.counts.is_some() && self.requeues == 0;
+        let state = if was_retrying { JobState::Retrying } else { JobState::Pending };
+        Settlement { back_to: Some(self.due_at), ..Settlement::new(self, state) }
     }
 
     /// Undoes the claim, but for the due time.
     pub fn put_back(&self, due_at: i64) -> Settlement {
-        let was_retrying = self.counts.is_some() && self.requeues == 0;
-        let state = if was_retrying { JobState::Retrying } else { JobState::Pending };
-        Settlement { back_to: Some(due_at), ..Settlement::new(self, state) }
+        let lane = (!self.is_suspect()).then(|| self.waiting_lane());
+        Settlement { back_to: Some(due_at), lane, ..self.hand_back() }
     }
 }
 
-/// How a delivery ended: an element of the `settle` statement's JSON argument.
+/// What an open breaker holds back.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BreakerReach {
+    /// It uses no stored parameter.
+    Task,
+    /// It uses exactly those of the partition.
+    Partition,
+    /// Any other job may have another breaker.
+    Job,
+}
+
+/// How a delivery ended. What is serialized is an element of the JSON argument of `SETTLE`.
 #[derive(Serialize)]
 pub struct Settlement {
     #[serde(flatten)]
@@ -128,6 +126,8 @@ pub struct Settlement {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub back_to: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub lane: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub requeues: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub counts: Option<String>,
@@ -137,30 +137,47 @@ pub struct Settlement {
     pub output: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<&'static str>,
+    /// The jobs that are stored if and only if this takes effect.
     #[serde(skip)]
-    pub limited: Option<LimitedClaim>,
+    pub successors: Vec<NewJob>,
+    /// What its breaker holds back, and for how long.
+    #[serde(skip)]
+    pub open_breaker: Option<(BreakerReach, Duration)>,
+    #[serde(skip)]
+    pub claim: ClaimFacts,
 }
 
-/// When a job was claimed, and where its task stands among the worker's limited ones.
-#[derive(Clone, Copy)]
-pub struct LimitedClaim {
-    pub task: usize,
+/// What a settlement needs to know of its claim.
+pub struct ClaimFacts {
+    pub task_index: usize,
     pub at: i64,
+    pub partition: Option<String>,
+    pub has_key: bool,
+    pub has_place: bool,
 }
 
 impl Settlement {
     pub fn new(job: &Claimed, state: JobState) -> Self {
         Self {
             lease: job.lease(),
-            limited: job.limited.map(|task| LimitedClaim { task, at: job.claimed_at }),
             state: state.name(),
             delay: None,
             back_to: None,
+            lane: None,
             requeues: None,
             counts: None,
             errors: None,
             output: None,
             reason: None,
+            successors: Vec::new(),
+            open_breaker: None,
+            claim: ClaimFacts {
+                task_index: job.task_index,
+                at: job.claimed_at,
+                partition: job.partition.clone(),
+                has_key: job.coalesce_key.is_some(),
+                has_place: job.has_place,
+            },
         }
     }
 
@@ -169,6 +186,7 @@ impl Settlement {
     }
 
     pub fn bytes(&self) -> usize {
-        [&self.output, &self.errors].into_iter().flatten().map(String::len).sum()
+        let own = [&self.output, &self.errors].into_iter().flatten();
+        own.chain(self.successors.iter().map(|job| &job.payload)).map(String::len).sum()
     }
 }

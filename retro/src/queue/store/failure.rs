@@ -43,11 +43,11 @@ pub fn may_have_been_applied(error: &sqlx::Error) -> bool {
 }
 
 pub(super) async fn within<T>(
-    patience: Duration,
+    timeout: Duration,
     work: impl Future<Output = sqlx::Result<T>>,
 ) -> sqlx::Result<T> {
-    tokio::time::timeout(clamp(patience), work).await.unwrap_or_else(|_| {
-        let message = format!("the database did not answer within {patience:.1?}");
+    tokio::time::timeout(clamp(timeout), work).await.unwrap_or_else(|_| {
+        let message = format!("the database did not answer within {timeout:.1?}");
         Err(io::Error::new(io::ErrorKind::TimedOut, message).into())
     })
 }
@@ -75,8 +75,12 @@ pub(super) fn is_lock_timeout(error: &sqlx::Error) -> bool {
     has_state(error, &["55P03"])
 }
 
+pub fn is_disk_full(error: &sqlx::Error) -> bool {
+    matches!(code(error), Some(Code::Sqlite(13)))
+}
+
 /// The role lacks the right, or the file is read-only.
-pub(super) fn is_forbidden(error: &sqlx::Error) -> bool {
+pub fn is_forbidden(error: &sqlx::Error) -> bool {
     has_state(error, &["42501"]) || matches!(code(error), Some(Code::Sqlite(8)))
 }
 

@@ -7,8 +7,7 @@ use tokio::time::Instant;
 
 use super::failure::may_have_been_applied;
 use super::mailbox::Inbox;
-use super::{NewJob, SHORTEST_TIMEOUT, Store};
-use crate::queue::JobId;
+use super::{Enqueued, NewJob, SHORTEST_TIMEOUT, Store};
 
 pub(super) struct Request {
     job: NewJob,
@@ -17,14 +16,14 @@ pub(super) struct Request {
 }
 
 enum Reply {
-    Done(sqlx::Result<JobId>),
+    Done(sqlx::Result<Enqueued>),
     /// The group stored nothing, perhaps through another job's fault.
     Alone(NewJob),
 }
 
 impl Store {
     /// It returns only once the job is durable.
-    pub async fn insert_shared(&self, job: NewJob) -> sqlx::Result<JobId> {
+    pub async fn insert_shared(&self, job: NewJob) -> sqlx::Result<Enqueued> {
         let since = Instant::now();
         // A key may have to wait for the transaction that holds it, which the group should not.
         if job.unique_key.is_some() && self.has_row_locks() {
@@ -41,7 +40,7 @@ impl Store {
         }
     }
 
-    async fn insert_alone(&self, job: NewJob, since: Instant) -> sqlx::Result<JobId> {
+    async fn insert_alone(&self, job: NewJob, since: Instant) -> sqlx::Result<Enqueued> {
         let ids = self.with_time_left(since).insert(&[job]).await?;
         ids.first().copied().ok_or(sqlx::Error::RowNotFound)
     }

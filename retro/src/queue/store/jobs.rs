@@ -1,23 +1,98 @@
-//! Reading jobs, and cancelling one.
+//! Reading jobs, and changing one for an operator.
 
-use std::time::Duration;
-
-use super::{Argument, Row, Statement, Store};
+use super::claim::limits::{Group, Room};
+use super::claim::partitions::HEADS;
+use super::operation::Work;
+use super::session::{Intent, Transaction};
+use super::{Limits, Row, Statement, Store, json};
 use crate::queue::record::{RecordedError, StoredError, WORKER_DIED};
 use crate::queue::{DeadReason, JobId, JobRecord, JobState, Priority};
 
+/// A pending job that is not due yet is shown as scheduled.
+const STATE: Statement = Statement::shared(
+    "SELECT state, due_at, (SELECT now FROM retro_clock) AS now FROM retro_jobs WHERE id = $1",
+);
+
+const RECORD: Statement = Statement::shared(
+    "SELECT *, (SELECT now FROM retro_clock) AS now FROM retro_jobs WHERE id = $1",
+);
+
+/// `$1`: the task, `$2`: the id to go on after, `$3`: the most jobs, `$4`: the state.
+const LIST: Statement = Statement::shared(
+    "SELECT *, (SELECT now FROM retro_clock) AS now FROM retro_jobs
+    WHERE ($1 IS NULL OR task = $1) AND id > $2 AND ($4 IS NULL OR $4 =
+        CASE WHEN state = 'pending' AND due_at > (SELECT now FROM retro_clock) THEN 'scheduled' ELSE state END)
+    ORDER BY id LIMIT $3",
+);
+
+const LIST_DEAD: Statement = Statement::shared(
+    "SELECT *, (SELECT now FROM retro_clock) AS now FROM retro_jobs
+    WHERE ($1 IS NULL OR task = $1) AND id > $2 AND reason IS NOT NULL AND state = $4 ORDER BY id LIMIT $3",
+);
+
+const SUCCESSORS: Statement = Statement::shared("SELECT id FROM retro_jobs WHERE parent = $1");
+
+/// A running job keeps its place, and so its limit and its key, until its worker says that it has stopped.
+const CANCEL: Statement = Statement::shared(
+    "UPDATE retro_jobs SET state = 'cancelled', finished_at = (SELECT now FROM retro_clock),
+        has_place = CASE WHEN state = 'running' THEN 1 ELSE 0 END
+    WHERE id = $1 AND state IN ('pending', 'retrying', 'running')",
+);
+
+const RUN_NOW: Statement = Statement::shared(
+    "UPDATE retro_jobs SET due_at = (SELECT now FROM retro_clock)
+    WHERE id = $1 AND state IN ('pending', 'retrying') AND due_at > (SELECT now FROM retro_clock)",
+);
+
+/// `$1`: the task, `$2`: the most jobs, `$3`: the time from which a job counts as not due.
+const RUN_TASK_NOW: Statement = Statement::shared(
+    "UPDATE retro_jobs SET due_at = $3 WHERE state IN ('pending', 'retrying') AND id IN (
+        SELECT id FROM retro_jobs
+        WHERE task = $1 AND finished_at IS NULL AND state IN ('pending', 'retrying') AND due_at > $3 LIMIT $2)",
+);
+
+pub(super) const CLOCK: Statement = Statement::shared("SELECT now FROM retro_clock");
+
+const COUNTS: Statement = Statement::shared(
+    "SELECT task, count(*) AS jobs,
+        CASE WHEN state = 'pending' AND due_at > (SELECT now FROM retro_clock) THEN 'scheduled' ELSE state END AS shown
+    FROM retro_jobs GROUP BY task, shown",
+);
+
+/// `$1`: the task, `$2`: the key. Gives a job of that `coalesce` key which runs or is backing off.
+const KEY_HOLDER: Statement = Statement::shared(
+    "SELECT id FROM retro_jobs WHERE task = $1 AND coalesce_key = $2
+        AND (finished_at IS NULL OR reason IS NOT NULL OR has_place = 1) AND state <> 'dead'
+        AND (has_place = 1 OR (attempts > 0 AND due_at > (SELECT now FROM retro_clock))) LIMIT 1",
+);
+
+struct Cancel(JobId);
+
+impl Work for Cancel {
+    type Output = bool;
+
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<bool> {
+        let was_unfinished = transaction.execute(CANCEL, &[self.0.into()]).await? > 0;
+        transaction.unpark(&[self.0.into()]).await?;
+        Ok(was_unfinished)
+    }
+}
+
+impl Work for Group<'_> {
+    type Output = Room;
+
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Room> {
+        transaction.usage(&[*self]).await?.pop().ok_or(sqlx::Error::RowNotFound)
+    }
+}
+
 impl Store {
     pub async fn state(&self, id: JobId) -> sqlx::Result<Option<JobState>> {
-        let rows = self.rows(|sql| &sql.state, &[id.into()]).await?;
-        rows.first().map(|row| JobState::from_name(row.text(0)?)).transpose()
+        self.rows(STATE, &[id.into()]).await?.first().map(read_state).transpose()
     }
 
     pub async fn record(&self, id: JobId) -> sqlx::Result<Option<JobRecord>> {
-        let statement: Statement = match self.is_current().await? {
-            true => |sql| &sql.inspect[1],
-            false => |sql| &sql.inspect[0],
-        };
-        self.rows(statement, &[id.into()]).await?.first().map(read_record).transpose()
+        self.rows(RECORD, &[id.into()]).await?.first().map(read_record).transpose()
     }
 
     /// In order of id.
@@ -28,60 +103,119 @@ impl Store {
         after: JobId,
         limit: u32,
     ) -> sqlx::Result<Vec<JobRecord>> {
-        let mut arguments = vec![task.into(), after.into(), i64::from(limit).into()];
-        let is_dead = state == Some(JobState::Dead);
-        arguments.extend((!is_dead).then(|| Argument::from(state.map(JobState::name))));
-        let statement: Statement = match (is_dead, self.is_current().await?) {
-            (true, true) => |sql| &sql.list_dead[1],
-            (true, false) => |sql| &sql.list_dead[0],
-            (false, true) => |sql| &sql.list[1],
-            (false, false) => |sql| &sql.list[0],
-        };
+        let arguments =
+            [task.into(), after.into(), i64::from(limit).into(), state.map(JobState::name).into()];
+        let statement = if state == Some(JobState::Dead) { LIST_DEAD } else { LIST };
         self.rows(statement, &arguments).await?.iter().map(read_record).collect()
+    }
+
+    /// In order of id.
+    pub async fn successors(&self, id: JobId) -> sqlx::Result<Vec<JobId>> {
+        let mut ids = self
+            .rows(SUCCESSORS, &[id.into()])
+            .await?
+            .iter()
+            .map(Row::id)
+            .collect::<sqlx::Result<Vec<_>>>()?;
+        ids.sort_unstable();
+        Ok(ids)
     }
 
     /// Says whether it was unfinished.
     pub async fn cancel(&self, id: JobId) -> sqlx::Result<bool> {
-        Ok(self.execute(|sql| &sql.cancel, &[id.into()]).await? > 0)
+        self.transact(Intent::Write, &Cancel(id)).await
+    }
+
+    /// Says whether it was waiting for its time.
+    pub async fn run_now(&self, id: JobId) -> sqlx::Result<bool> {
+        Ok(self.execute(RUN_NOW, &[id.into()]).await? > 0)
+    }
+
+    /// Gives the number of jobs that were waiting for their time.
+    pub async fn run_task_now(&self, task: &str) -> sqlx::Result<u64> {
+        const BATCH: i64 = 10_000;
+        let (now, mut changed) = (self.now().await?, 0);
+        loop {
+            let batch =
+                self.execute(RUN_TASK_NOW, &[task.into(), BATCH.into(), now.into()]).await?;
+            changed += batch;
+            if batch < BATCH as u64 {
+                return Ok(changed);
+            }
+        }
+    }
+
+    pub async fn now(&self) -> sqlx::Result<i64> {
+        self.rows(CLOCK, &[]).await?.first().ok_or(sqlx::Error::RowNotFound)?.integer("now")
     }
 
     /// How many jobs each task has in each state.
     pub async fn counts(&self) -> sqlx::Result<Vec<(String, JobState, u64)>> {
         let read = |row: &Row| {
-            Ok((row.text(0)?.to_owned(), JobState::from_name(row.text(1)?)?, row.count(2)?))
+            Ok((
+                row.text("task")?.to_owned(),
+                JobState::from_name(row.text("shown")?)?,
+                row.count("jobs")?,
+            ))
         };
-        self.rows(|sql| &sql.stats, &[]).await?.iter().map(read).collect()
+        self.rows(COUNTS, &[]).await?.iter().map(read).collect()
     }
 
-    /// For each task with a waiting job: how many are due, and for how long the oldest has been.
-    pub async fn due_by_task(&self) -> sqlx::Result<Vec<(String, u64, Option<Duration>)>> {
-        let read = |row: &Row| {
-            let age = row.optional_integer(2)?.and_then(|age| age.try_into().ok());
-            Ok((row.text(0)?.to_owned(), row.count(1)?, age.map(Duration::from_millis)))
-        };
-        self.rows(|sql| &sql.due_by_task, &[]).await?.iter().map(read).collect()
+    /// What these limits leave of a task, or of one of its partitions.
+    pub(in crate::queue) async fn room(
+        &self,
+        task: &str,
+        partition: Option<&str>,
+        limits: Limits,
+    ) -> sqlx::Result<Room> {
+        self.transact(Intent::Read, &Group { task, partition: partition.unwrap_or(""), limits })
+            .await
     }
 
-    pub async fn dead_by_task(&self) -> sqlx::Result<Vec<(String, u64)>> {
-        let read = |row: &Row| Ok((row.text(0)?.to_owned(), row.count(1)?));
-        self.rows(|sql| &sql.dead_by_task, &[]).await?.iter().map(read).collect()
+    /// The unfinished job with the lowest id in a partition.
+    pub async fn head(&self, task: &str, partition: &str) -> sqlx::Result<Option<JobId>> {
+        let rows = self.rows(HEADS, &[task.into(), json(&[partition])?.as_str().into()]).await?;
+        rows.first().map(Row::id).transpose()
+    }
+
+    pub async fn key_holder(&self, task: &str, key: &str) -> sqlx::Result<Option<JobId>> {
+        self.rows(KEY_HOLDER, &[task.into(), key.into()]).await?.first().map(Row::id).transpose()
     }
 }
 
+fn read_state(row: &Row) -> sqlx::Result<JobState> {
+    Ok(match JobState::from_name(row.text("state")?)? {
+        JobState::Pending if row.integer("due_at")? > row.integer("now")? => JobState::Scheduled,
+        state => state,
+    })
+}
+
 pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
+    let state = read_state(row)?;
+    let if_running = |value: Option<i64>| value.filter(|_| state == JobState::Running);
     let mut record = JobRecord {
         id: row.id()?,
-        task: row.text(1)?.to_owned(),
-        state: JobState::from_name(row.text(2)?)?,
-        payload: row.text(3)?.to_owned(),
-        output: row.optional_text(4)?.map(str::to_owned),
-        attempts: row.count(5)?,
-        reason: row.optional_text(6)?.map(DeadReason::from_name).transpose()?,
-        errors: StoredError::list(row.optional_text(7)?).into_iter().map(RecordedError).collect(),
-        created_at: row.integer(8)?,
-        due_at: row.integer(9)?,
-        finished_at: row.optional_integer(10)?,
-        priority: if row.integer(11)? > 0 { Priority::High } else { Priority::Normal },
+        task: row.text("task")?.to_owned(),
+        state,
+        payload: row.text("payload")?.to_owned(),
+        output: row.optional_string("output")?,
+        attempts: row.count("attempts")?,
+        reason: row.optional_text("reason")?.map(DeadReason::from_name).transpose()?,
+        errors: StoredError::list(row.optional_text("errors")?)
+            .into_iter()
+            .map(RecordedError)
+            .collect(),
+        created_at: row.integer("created_at")?,
+        due_at: row.integer("due_at")?,
+        finished_at: row.optional_integer("finished_at")?,
+        priority: if row.integer("priority")? > 0 { Priority::High } else { Priority::Normal },
+        worker: if_running(row.optional_integer("worker")?),
+        claimed_at: if_running(row.optional_integer("claimed_at")?),
+        partition_key: row.optional_string("partition_key")?,
+        coalesce_key: row.optional_string("coalesce_key")?,
+        merged_into: row.optional_integer("merged_into")?.map(JobId::from),
+        is_outdated: row.optional_integer("outdated_at")?.is_some(),
+        steps: crate::queue::task::step_names(row.optional_text("steps")?),
     };
     // No worker was left to write this one.
     if record.reason == Some(DeadReason::WorkerDied) {

@@ -1,8 +1,8 @@
 //! The two databases behind one interface.
 //!
-//! Its methods are typed: no SQL and no column number leaves this folder. `statements` holds the SQL
-//! that the databases share, and `sqlite` and `postgres` what differs. A program's calls go through
-//! `operation`, and a worker's through a `Line`.
+//! Its methods are typed, so no SQL leaves this folder. Each file has one job, with its statements
+//! beside its code. `sqlite` and `postgres` open connections. A program's calls go through
+//! `operation`, and a worker's through a `WorkerConnection`.
 
 /// Runs the same code on whichever database an enum holds.
 macro_rules! on_either {
@@ -18,56 +18,65 @@ macro_rules! on_either {
 
 #[cfg(feature = "web")]
 pub(super) mod browsing;
+mod claim;
 mod connection;
 mod dead;
 mod delivery;
+#[cfg(feature = "test-util")]
+mod drain;
+mod enqueue;
 mod exchange;
 pub(super) mod failure;
+mod gauges;
 mod group_commit;
-mod insert;
 mod jobs;
-mod limits;
-mod line;
 mod mailbox;
 mod operation;
 mod parameters;
 #[cfg(feature = "queue-postgres")]
 mod postgres;
+mod prune;
 mod right_of_way;
 pub(super) mod schedules;
 mod schema;
+mod search;
 mod session;
+mod settle;
 #[cfg(feature = "queue-sqlite")]
 mod sqlite;
 #[cfg(all(feature = "queue-sqlite", unix))]
 mod sqlite_file;
-mod statements;
+mod statement;
 mod tasks;
-mod upkeep;
 mod waiting;
 mod wake;
+mod worker_connection;
+mod workers;
 
 use std::fmt::Write;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
 
+pub(super) use claim::{Claim, ClaimKind, NextDue, Turns};
 use connection::{Argument, Row};
 pub(super) use connection::{AsConnection, Connection};
 pub(super) use dead::Death;
-pub(super) use delivery::{Claimed, Lease, Settlement};
-pub(super) use exchange::{Claim, Exchanged, NextDue};
+pub use delivery::BreakerReach;
+pub(super) use delivery::{Claimed, Lease, Settlement, lane};
+pub(super) use enqueue::{Enqueued, NewJob};
+pub(super) use exchange::Exchanged;
 use failure::{uncommitted, within};
-pub(super) use insert::NewJob;
-pub(super) use line::{Line, Role};
 use mailbox::Mailbox;
+pub(super) use prune::Pruning;
 use session::Session;
-use statements::Statement;
-pub(super) use tasks::{Limits, Rate, Tasks};
-pub(super) use upkeep::PruneCursor;
+pub(super) use settle::StepRecord;
+use statement::Statement;
+pub(super) use tasks::{Limits, PartitionLimits, Partitions, Rate, StoredTask, Task, Tasks};
 pub(super) use waiting::LONGEST_PAUSE;
+pub(super) use worker_connection::{Role, SharedConnection, WorkerConnection};
+pub(super) use workers::{Activity, Identity, Lapsed, StoredWorker};
 
 use super::Error;
 use crate::scope::in_force::outside;
@@ -79,7 +88,17 @@ pub(super) const SHORTEST_TIMEOUT: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
     Create,
+    /// It creates nothing, but migrates an older queue.
+    Upgrade,
     Existing,
+}
+
+/// What differs between the databases, apart from their statements.
+pub struct Database {
+    name: &'static str,
+    migrations: &'static [&'static str],
+    poll_interval: Duration,
+    has_row_locks: bool,
 }
 
 #[derive(Clone)]
@@ -91,7 +110,6 @@ pub struct Store {
     is_lent: bool,
     pub(super) server: Server,
     pub(super) timeout: Duration,
-    is_current: Arc<AtomicBool>,
     wake: Arc<wake::Wake>,
     enqueues: Arc<Mailbox<group_commit::Request>>,
     waiters: Arc<Mailbox<waiting::Waiter>>,
@@ -109,6 +127,7 @@ pub(super) struct Server {
     pub wants_ascii: bool,
     /// A SQLite database that no second connection can reach.
     pub is_private: bool,
+    pub was_migrated: bool,
 }
 
 #[derive(Clone)]
@@ -139,7 +158,6 @@ impl Store {
             is_lent,
             server: Server::default(),
             timeout: DEFAULT_TIMEOUT,
-            is_current: Arc::default(),
             wake: Arc::default(),
             enqueues: Arc::default(),
             waiters: Arc::default(),
@@ -163,8 +181,8 @@ impl Store {
         }
     }
 
-    pub(super) fn with_patience(&self, patience: Duration) -> Self {
-        Self { timeout: self.timeout.min(patience), ..self.clone() }
+    pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout: self.timeout.min(timeout), ..self.clone() }
     }
 
     pub(super) async fn close(&self) {
@@ -173,7 +191,7 @@ impl Store {
         }
     }
 
-    /// Learns what the database is, and with `Access::Create` brings its tables up to date.
+    /// Learns what the database is, and brings its tables up to date if `access` allows.
     #[cfg_attr(not(feature = "queue-postgres"), expect(unused_mut))]
     pub(super) async fn prepare(mut self, access: Access) -> Result<Self, Error> {
         let prepared = async {
@@ -182,14 +200,12 @@ impl Store {
             if let Pool::Postgres(pool) = self.pool.clone() {
                 within(self.timeout, postgres::survey(&pool, &mut self)).await?;
             }
-            let is_private = outside(self.examine(access)).await?;
-            if access == Access::Create {
-                self.migrate().await?;
-            }
-            Ok(is_private)
+            let (is_private, is_behind) = outside(self.examine(access)).await?;
+            let was_migrated = is_behind && self.migrate().await?;
+            Ok(Server { is_private, was_migrated, ..self.server })
         };
         match prepared.await {
-            Ok(is_private) => Ok(Self { server: Server { is_private, ..self.server }, ..self }),
+            Ok(server) => Ok(Self { server, ..self }),
             Err(error) => {
                 self.close().await;
                 Err(error)
@@ -197,8 +213,8 @@ impl Store {
         }
     }
 
-    async fn acquire(&self, patience: Duration) -> sqlx::Result<Session> {
-        let session = within(patience, async {
+    async fn acquire(&self, timeout: Duration) -> sqlx::Result<Session> {
+        let session = within(timeout, async {
             match &self.pool {
                 #[cfg(feature = "queue-sqlite")]
                 Pool::Sqlite(pool) => {
@@ -216,13 +232,13 @@ impl Store {
     }
 
     #[cfg_attr(not(feature = "queue-sqlite"), expect(unused_variables))]
-    async fn dedicate(&self, role: Role) -> sqlx::Result<Session> {
+    async fn dedicate(&self, is_isolated: bool) -> sqlx::Result<Session> {
         if on_either!(&self.pool, Pool(pool) => pool.is_closed()) {
             return Err(sqlx::Error::PoolClosed);
         }
         match &self.pool {
             #[cfg(feature = "queue-sqlite")]
-            Pool::Sqlite(pool) if role == Role::Isolated && !self.server.is_private => {
+            Pool::Sqlite(pool) if is_isolated && !self.server.is_private => {
                 sqlite::Link::dedicated(pool).await.map(Session::Sqlite)
             }
             #[cfg(feature = "queue-sqlite")]
@@ -231,6 +247,13 @@ impl Store {
             Pool::Postgres(pool) => {
                 postgres::Link::dedicated(pool, self.server.is_pooled).await.map(Session::Postgres)
             }
+        }
+    }
+
+    /// A worker has connections of its own, so those that opening the queue left would only idle.
+    pub(super) fn release_own_connections(&self) {
+        if !self.is_lent {
+            self.close_idle_connections();
         }
     }
 
@@ -248,12 +271,12 @@ impl Store {
     }
 
     pub(super) fn serves(&self, connection: &Connection<'_>) -> bool {
-        std::ptr::eq(self.dialect(), connection.statements().dialect)
+        std::ptr::eq(self.database(), connection.database())
     }
 
     /// Whether two statements that write can run at once.
     pub(super) fn has_row_locks(&self) -> bool {
-        !self.dialect().skip_locked.is_empty()
+        self.database().has_row_locks
     }
 
     /// Escapes what the database's encoding may lack. In JSON that changes no value.
@@ -269,12 +292,12 @@ impl Store {
         }
     }
 
-    fn dialect(&self) -> &'static statements::Dialect {
+    fn database(&self) -> &'static Database {
         match &self.pool {
             #[cfg(feature = "queue-sqlite")]
-            Pool::Sqlite(_) => &sqlite::DIALECT,
+            Pool::Sqlite(_) => &sqlite::DATABASE,
             #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(_) => &postgres::DIALECT,
+            Pool::Postgres(_) => &postgres::DATABASE,
         }
     }
 }
@@ -282,12 +305,17 @@ impl Store {
 /// A pool's own `Debug` is left out, as its options may hold a password.
 impl std::fmt::Debug for Store {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.dialect().name)
+        f.write_str(self.database().name)
     }
 }
 
 pub(super) fn json(value: &(impl Serialize + ?Sized)) -> sqlx::Result<String> {
     serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
+}
+
+/// Zero for a time that has passed.
+pub(super) fn until(millis: i64) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0))
 }
 
 /// Whole milliseconds, rounded up, and few enough to add to any timestamp.

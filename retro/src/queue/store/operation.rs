@@ -2,8 +2,7 @@
 
 use super::failure::{is_contention, is_stale, taints_the_pool};
 use super::session::{Intent, Transaction};
-use super::{Argument, NewJob, Row, Statement, Store};
-use crate::queue::JobId;
+use super::{Argument, Enqueued, NewJob, Row, Statement, Store};
 use crate::scope::in_force::outside;
 
 /// What one transaction does. A closure would do, but its future could not be proved `Send`.
@@ -37,9 +36,9 @@ impl Work for Change<'_> {
 }
 
 impl Work for [NewJob] {
-    type Output = Vec<JobId>;
+    type Output = Vec<Enqueued>;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<JobId>> {
+    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<Enqueued>> {
         transaction.insert_all(self).await
     }
 }
@@ -51,6 +50,16 @@ impl Store {
         arguments: &[Argument<'_>],
     ) -> sqlx::Result<Vec<Row>> {
         self.transact(Intent::Read, &Rows(statement, arguments)).await
+    }
+
+    /// A change that gives rows.
+    #[cfg(feature = "test-util")]
+    pub(super) async fn write(
+        &self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> sqlx::Result<Vec<Row>> {
+        self.transact(Intent::Write, &Rows(statement, arguments)).await
     }
 
     /// Gives the number of rows changed.
@@ -84,10 +93,10 @@ impl Store {
         intent: Intent,
         work: &W,
     ) -> sqlx::Result<W::Output> {
-        let patience = attempt.remaining().unwrap_or(self.timeout);
+        let timeout = attempt.remaining().unwrap_or(self.timeout);
         let done = async {
-            let mut session = self.acquire(patience).await?;
-            let mut transaction = session.begin(intent, patience).await?;
+            let mut session = self.acquire(timeout).await?;
+            let mut transaction = session.begin(intent, timeout).await?;
             let output = work.run(&mut transaction).await?;
             transaction.commit().await.map(|()| output)
         };

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use super::Statement;
 use super::connection::{Argument, AsConnection, Connection, Protocol, Row};
 use super::failure::{uncommitted, within};
 #[cfg(feature = "queue-postgres")]
 use super::postgres::Link;
-use super::statements::Statement;
 
 pub(super) enum Session {
     #[cfg(feature = "queue-sqlite")]
@@ -27,9 +27,9 @@ impl Session {
     pub async fn begin(
         &mut self,
         intent: Intent,
-        patience: Duration,
+        timeout: Duration,
     ) -> sqlx::Result<Transaction<'_>> {
-        let begun = within(patience, async move {
+        let begun = within(timeout, async move {
             Ok(match self {
                 #[cfg(feature = "queue-sqlite")]
                 Self::Sqlite(link) => {
@@ -46,7 +46,7 @@ impl Session {
                 #[cfg(feature = "queue-postgres")]
                 Self::Postgres(link) => {
                     let protocol = link.protocol();
-                    match link.begin(patience, intent == Intent::Lock).await? {
+                    match link.begin(timeout, intent == Intent::Lock).await? {
                         true => (Scope::Postgres(link), protocol),
                         false => (Scope::None(link.connection().as_connection()), protocol),
                     }
@@ -54,7 +54,7 @@ impl Session {
             })
         });
         let (scope, protocol) = begun.await.map_err(uncommitted)?;
-        Ok(Transaction { scope, protocol, patience })
+        Ok(Transaction { scope, protocol, timeout })
     }
 
     /// Whether it is outside any pool, so that its holder may keep it.
@@ -72,7 +72,7 @@ pub(super) struct Transaction<'a> {
     scope: Scope<'a>,
     protocol: Protocol,
     /// For each statement.
-    patience: Duration,
+    timeout: Duration,
 }
 
 enum Scope<'a> {
@@ -94,7 +94,7 @@ impl<'a> Transaction<'a> {
             #[cfg(feature = "queue-postgres")]
             Connection::Postgres(_) => Protocol::Unnamed,
         };
-        Self { scope: Scope::None(connection), protocol, patience: Duration::MAX }
+        Self { scope: Scope::None(connection), protocol, timeout: Duration::MAX }
     }
 
     pub async fn rows(
@@ -102,8 +102,8 @@ impl<'a> Transaction<'a> {
         statement: Statement,
         arguments: &[Argument<'_>],
     ) -> sqlx::Result<Vec<Row>> {
-        let (patience, protocol) = (self.patience, self.protocol);
-        let rows = within(patience, self.connection().rows(statement, arguments, protocol)).await;
+        let (timeout, protocol) = (self.timeout, self.protocol);
+        let rows = within(timeout, self.connection().rows(statement, arguments, protocol)).await;
         self.marked(rows)
     }
 
@@ -113,14 +113,27 @@ impl<'a> Transaction<'a> {
         statement: Statement,
         arguments: &[Argument<'_>],
     ) -> sqlx::Result<u64> {
-        let (patience, protocol) = (self.patience, self.protocol);
+        let (timeout, protocol) = (self.timeout, self.protocol);
         let changed =
-            within(patience, self.connection().execute(statement, arguments, protocol)).await;
+            within(timeout, self.connection().execute(statement, arguments, protocol)).await;
         self.marked(changed)
     }
 
+    /// Runs a statement whose one argument is these ids, if there are any.
+    pub async fn execute_for(&mut self, statement: Statement, ids: &[i64]) -> sqlx::Result<()> {
+        self.ids_for(statement, ids).await.map(drop)
+    }
+
+    /// Likewise, and gives the ids that it returns.
+    pub async fn ids_for(&mut self, statement: Statement, ids: &[i64]) -> sqlx::Result<Vec<i64>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.rows(statement, &[ids.into()]).await?.iter().map(|row| row.integer("id")).collect()
+    }
+
     pub async fn script(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
-        let rows = within(self.patience, self.connection().script(sql)).await;
+        let rows = within(self.timeout, self.connection().script(sql)).await;
         self.marked(rows)
     }
 
@@ -128,9 +141,9 @@ impl<'a> Transaction<'a> {
         match self.scope {
             Scope::None(_) => Ok(()),
             #[cfg(feature = "queue-sqlite")]
-            Scope::Sqlite(transaction) => within(self.patience, transaction.commit()).await,
+            Scope::Sqlite(transaction) => within(self.timeout, transaction.commit()).await,
             #[cfg(feature = "queue-postgres")]
-            Scope::Postgres(link) => within(self.patience, link.commit()).await,
+            Scope::Postgres(link) => within(self.timeout, link.commit()).await,
         }
     }
 

@@ -1,14 +1,12 @@
 //! What is particular to SQLite.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
 use sqlx::{Connection as _, Sqlite, SqliteConnection, SqlitePool};
 
-use super::statements::{Dialect, Statements};
-use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Store, parameters};
+use super::{Access, AsConnection, Connection, Database, IntoStore, Pool, Row, Store, parameters};
 use crate::queue::Error;
 use crate::sqlx::{Code, code};
 
@@ -16,39 +14,16 @@ use crate::sqlx::{Code, code};
 /// again itself, for as long as the queue's timeout.
 const BUSY_TIMEOUT: Duration = Duration::from_millis(200);
 
-pub static DIALECT: Dialect = Dialect {
+pub static DATABASE: Database = Database {
     name: "SQLite",
     migrations: &[
         include_str!("migrations/1.sqlite.sql"),
         include_str!("migrations/1.1.sqlite.sql"),
+        include_str!("migrations/2.sqlite.sql"),
     ],
-    // `BEGIN IMMEDIATE` is the lock.
-    migration_lock: None,
-    key_lock: None,
-    tables: "SELECT name FROM sqlite_master WHERE name IN ('retro_schema', 'retro_jobs')",
     poll_interval: super::wake::UNANNOUNCED_POLL,
-    now: "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
-    skip_locked: "",
-    ids: |argument| format!("SELECT value AS job FROM json_each({argument})"),
-    tasks: "json_each($1) AS tasks",
-    unpack: |argument, fields| {
-        let fields: String =
-            fields.iter().map(|(name, _)| format!(", value ->> '$.{name}' AS {name}")).collect();
-        format!("SELECT key AS position {fields} FROM json_each({argument})")
-    },
-    is_job: "id = job",
-    among: |subquery| format!("id IN ({subquery})"),
-    indexed: |index| format!("retro_jobs INDEXED BY {index}"),
-    // `CROSS JOIN` fixes the order of the loops.
-    for_each_task: |tasks, candidates| {
-        format!(
-            "{tasks} CROSS JOIN retro_jobs AS candidate ON candidate.id IN (SELECT id {candidates})"
-        )
-    },
-    try_lock: |_| "true".to_owned(),
+    has_row_locks: false,
 };
-
-pub static STATEMENTS: LazyLock<Statements> = LazyLock::new(|| Statements::new(&DIALECT));
 
 pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
     const NOT_A_DATABASE: u8 = 26;
@@ -140,7 +115,7 @@ impl Link {
         const FULL: i64 = 2;
         let mut connection = self.connection().as_connection();
         let level = connection.script("PRAGMA synchronous").await?;
-        if level.first().map(|row| row.integer(0)).transpose()? < Some(FULL) {
+        if level.first().map(|row| row.integer("synchronous")).transpose()? < Some(FULL) {
             connection.script("PRAGMA synchronous = FULL").await?;
         }
         Ok(())
@@ -148,7 +123,7 @@ impl Link {
 
     /// Switches a queue's own file to WAL, if asked. Says whether no other connection can reach it.
     pub async fn set_up(&mut self, wants_wal: bool) -> sqlx::Result<bool> {
-        const IS_PRIVATE: &str = "SELECT file = '' OR locking_mode = 'exclusive'
+        const IS_PRIVATE: &str = "SELECT file = '' OR locking_mode = 'exclusive' AS is_private
             FROM pragma_database_list, pragma_locking_mode WHERE name = 'main'";
         let mut connection = self.connection().as_connection();
         if wants_wal {
@@ -158,7 +133,7 @@ impl Link {
             .script(IS_PRIVATE)
             .await?
             .first()
-            .is_some_and(|row| row.integer(0).is_ok_and(|it| it == 1)))
+            .is_some_and(|row| row.integer("is_private").is_ok_and(|it| it == 1)))
     }
 
     pub fn connection(&mut self) -> &mut SqliteConnection {

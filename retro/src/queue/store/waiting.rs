@@ -8,22 +8,32 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::failure::may_pass;
 use super::mailbox::Inbox;
-use super::{Store, json};
+use super::{Statement, Store};
 use crate::queue::JobId;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 /// Well within the time for which a finished job is always kept.
 pub const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// A poll that takes longer is on a silent connection or behind a lock, and is made again.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// With each output at most 4 KiB, this bounds a reply.
 const BATCH: usize = 2_000;
+
+/// Gives those of the ids in `$1` that are finished or gone, with their output if that is small.
+const OUTCOMES: Statement = Statement {
+    postgres: "SELECT job AS id, (SELECT output FROM retro_jobs WHERE id = job AND octet_length(output) <= 4096) AS output
+        FROM unnest($1) AS job
+        WHERE (SELECT coalesce(finished_at, -1) FROM retro_jobs WHERE id = job) IS DISTINCT FROM -1",
+    sqlite: "SELECT value AS id, CASE WHEN octet_length(output) <= 4096 THEN output END AS output
+        FROM json_each($1) LEFT JOIN retro_jobs ON retro_jobs.id = value
+        WHERE retro_jobs.id IS NULL OR finished_at IS NOT NULL",
+};
 
 pub(super) type Waiter = (JobId, oneshot::Sender<Option<String>>);
 
 impl Store {
     pub fn for_polling(&self) -> Self {
-        self.with_patience(PATIENCE)
+        self.with_timeout(TIMEOUT)
     }
 
     /// Waits until the job has finished or is gone, or the queue is. Gives a small output; for
@@ -70,9 +80,9 @@ impl Store {
     async fn outcomes(&self, waiters: &[Waiter]) -> sqlx::Result<HashMap<JobId, Option<String>>> {
         let mut finished = HashMap::new();
         for batch in waiters.chunks(BATCH) {
-            let ids = json(&batch.iter().map(|(id, _)| id).collect::<Vec<_>>())?;
-            for row in self.rows(|sql| &sql.outcomes, &[ids.as_str().into()]).await? {
-                finished.insert(row.id()?, row.optional_text(1)?.map(str::to_owned));
+            let ids: Vec<i64> = batch.iter().map(|(id, _)| id.0).collect();
+            for row in self.rows(OUTCOMES, &[ids[..].into()]).await? {
+                finished.insert(row.id()?, row.optional_string("output")?);
             }
         }
         Ok(finished)

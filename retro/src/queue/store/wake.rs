@@ -21,14 +21,14 @@ pub(super) struct Wake {
 impl Store {
     /// How often an idle worker looks for jobs that woke nobody.
     pub(in crate::queue) fn poll_interval(&self) -> Duration {
-        if self.server.is_pooled { UNANNOUNCED_POLL } else { self.dialect().poll_interval }
+        if self.server.is_pooled { UNANNOUNCED_POLL } else { self.database().poll_interval }
     }
 
     pub(in crate::queue) fn wake_signal(&self) -> watch::Receiver<()> {
         self.wake.local.subscribe()
     }
 
-    pub(super) fn wake_local_workers(&self) {
+    pub(in crate::queue) fn wake_local_workers(&self) {
         self.wake.local.send_replace(());
     }
 

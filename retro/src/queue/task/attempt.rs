@@ -21,6 +21,6 @@ impl Attempt {
     /// The id of the durable job, which is the same on every attempt and after a replay: the key
     /// for making a side effect idempotent. It is `None` when no worker runs the function.
     pub fn job_id(&self) -> Option<JobId> {
-        self.job.map(|job| job.id.into())
+        self.job.as_ref().map(|job| job.id.into())
     }
 }

@@ -2,14 +2,24 @@
 
 use std::time::Duration;
 
-use super::{Outcome, Verdict};
+use super::{BreakerReach, Delivery, Outcome, Verdict};
 use crate::Breaker;
 use crate::breaker::Permit;
 use crate::caller::rules::Matched;
 
-/// Asks a task's breaker before an attempt.
-pub fn admit(breaker: &Breaker) -> Result<Permit, Outcome> {
-    breaker.admit().map_err(|open| Outcome::PutBack { wait: breaker.spread(open.retry_in) })
+impl Delivery {
+    /// Asks a task's breaker before an attempt.
+    pub fn admit(&self, breaker: &Breaker, reach: BreakerReach) -> Result<Permit, Outcome> {
+        match (breaker.admit(), reach) {
+            (Ok(permit), _) => Ok(permit),
+            _ if !self.environment.obeys_breakers => Ok(Permit::without_breaker()),
+            // Jobs that come back singly must not all do so at once.
+            (Err(open), BreakerReach::Job) => {
+                Err(Outcome::PutBack { wait: breaker.spread(open.retry_in), reach })
+            }
+            (Err(open), _) => Err(Outcome::PutBack { wait: open.retry_in, reach }),
+        }
+    }
 }
 
 /// Tells a task's breaker of a failed attempt, and gives the least that the job should wait.
@@ -23,7 +33,7 @@ pub fn tell_breaker(
 ) -> Duration {
     let matched = match verdict {
         Verdict::Rule(matched) => matched,
-        Verdict::Reject | Verdict::Requeue(_) => &Matched::Nothing,
+        Verdict::Reject | Verdict::Requeue { .. } => &Matched::Nothing,
     };
     breaker.record(permit.snapshot, matched.fails_breaker(fails_by_default));
     breaker.stays_open_for().map_or(Duration::ZERO, |wait| breaker.spread(wait))

@@ -1,8 +1,10 @@
 //! A job in a worker's hands, as its attempt and the lease service both see it.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::Journal;
 use crate::CancellationToken;
 use crate::queue::store::Claimed;
 
@@ -10,7 +12,11 @@ pub(crate) struct Hold {
     pub job: Claimed,
     pub abandon: CancellationToken,
     pub since: Instant,
+    /// Made only for a task that reads its attempt.
+    pub(super) journal: OnceLock<Arc<Journal>>,
     started: OnceLock<Instant>,
+    is_running: AtomicBool,
+    has_timed_out: AtomicBool,
     /// When its present stage should be over, if that has a limit.
     due_by: Mutex<Option<Instant>>,
 }
@@ -19,17 +25,45 @@ impl Hold {
     /// It should start at once.
     pub fn new(job: Claimed, abandon: CancellationToken) -> Self {
         let since = Instant::now();
-        Self { job, abandon, since, started: OnceLock::new(), due_by: Mutex::new(Some(since)) }
+        Self {
+            job,
+            abandon,
+            since,
+            journal: OnceLock::new(),
+            started: OnceLock::new(),
+            is_running: AtomicBool::new(false),
+            has_timed_out: AtomicBool::new(false),
+            due_by: Mutex::new(Some(since)),
+        }
     }
 
     pub fn mark_start(&self) {
         self.started.get_or_init(Instant::now);
+        self.is_running.store(true, Relaxed);
+    }
+
+    /// From here it only waits for its result to be recorded, for however long that takes.
+    pub fn mark_end(&self) {
+        self.is_running.store(false, Relaxed);
+        self.renew_for(None);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.is_running.load(Relaxed)
+    }
+
+    pub(super) fn mark_timeout(&self) {
+        self.has_timed_out.store(true, Relaxed);
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.has_timed_out.load(Relaxed)
     }
 
     /// How long it was due before it started, and how long it has run.
     pub fn times(&self) -> Option<(Duration, Duration)> {
         let started = self.started.get()?;
-        let in_queue = self.job.claimed_at.saturating_sub(self.job.was_due_at);
+        let in_queue = self.job.claimed_at.saturating_sub(self.job.due_at);
         let in_queue = Duration::from_millis(in_queue.try_into().unwrap_or(0));
         Some((in_queue.saturating_add(*started - self.since), started.elapsed()))
     }

@@ -6,7 +6,7 @@ use super::Hold;
 use crate::events::CallEvent;
 use crate::queue::events::{Decided, Notice};
 use crate::queue::record::StoredError;
-use crate::queue::store::{Claimed, Settlement, delay_millis, millis};
+use crate::queue::store::{BreakerReach, Claimed, NewJob, Settlement, delay_millis, millis};
 use crate::queue::{DeadReason, JobState};
 use crate::redact::redact;
 
@@ -19,6 +19,7 @@ const KEPT_BYTES: usize = 1_024;
 pub enum Outcome {
     Succeeded {
         output: String,
+        successors: Vec<NewJob>,
     },
     Retry {
         wait: Duration,
@@ -43,6 +44,7 @@ pub enum Outcome {
     /// Its breaker is open, so it was not attempted.
     PutBack {
         wait: Duration,
+        reach: BreakerReach,
     },
 }
 
@@ -103,7 +105,7 @@ impl Outcome {
             Self::Dead { reason, error, event } => (Some(error), event.take(), Some(*reason)),
         };
         Some(Notice {
-            task: job.task.clone(),
+            task: job.task.to_owned(),
             job: job.id,
             attempt: job.attempt,
             error: error.map(|chain| chain.0.clone()).unwrap_or_default(),
@@ -129,15 +131,19 @@ impl Outcome {
             Settlement { errors: serde_json::to_string(recent).ok(), ..ending() }
         };
         match self {
-            Self::Succeeded { output } => Settlement { output: Some(output), ..ending() },
+            Self::Succeeded { output, successors } => {
+                Settlement { output: Some(output), successors, ..ending() }
+            }
             Self::Retry { wait, counts, error, .. } => Settlement {
                 delay: Some(delay_millis(wait)),
+                lane: Some(job.waiting_lane()),
                 requeues: Some(0),
                 counts: Some(counts),
                 ..failing(error)
             },
             Self::Requeue { wait, error } => Settlement {
                 delay: Some(delay_millis(wait)),
+                lane: Some(job.waiting_lane()),
                 requeues: Some(job.requeues + 1),
                 ..failing(error)
             },
@@ -145,8 +151,11 @@ impl Outcome {
             Self::Dead { reason, error, .. } => {
                 Settlement { reason: Some(reason.name()), ..failing(error) }
             }
-            Self::PutBack { wait } => {
+            Self::PutBack { wait, reach: BreakerReach::Job } => {
                 job.put_back(job.claimed_at + millis(took) + delay_millis(wait))
+            }
+            Self::PutBack { wait, reach } => {
+                Settlement { open_breaker: Some((reach, wait)), ..job.hand_back() }
             }
             Self::Released => Settlement { delay: Some(0), ..ending() },
         }

@@ -11,7 +11,8 @@ use super::attempt::ATTEMPT;
 use super::counts::StoredCounts;
 use super::hold::Hold;
 use super::outcome::{Chain, Outcome};
-use super::payload::Fields;
+use super::payload::{Fields, Undecodable};
+use super::{Environment, Journal};
 use crate::attempt::JobRun;
 use crate::caller::rules::Matched;
 use crate::caller::steps::{BoxedCounts, Call, Options};
@@ -21,7 +22,7 @@ use crate::queue::{DeadReason, events, faithful};
 use crate::redact::redact;
 use crate::time::timer;
 use crate::time::{Stopwatch, Timeline};
-use crate::{Attempt, TimedOut};
+use crate::{Attempt, Reason, TimedOut};
 
 /// Nobody waits on a job, so it can honour a much longer hint than a call.
 const DEFAULT_MAX_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
@@ -33,7 +34,7 @@ const SHORTEST_REQUEUE_HINT: Duration = Duration::from_millis(10);
 
 pub struct Delivery {
     pub(crate) hold: Arc<Hold>,
-    pub(crate) max_output: usize,
+    pub(crate) environment: Arc<Environment>,
     /// The handler's one warning of a backoff with no limit.
     pub(crate) warned: Arc<Once>,
 }
@@ -49,12 +50,15 @@ pub struct TaskLimits {
 pub enum Verdict {
     Rule(Matched),
     Reject,
-    Requeue(Duration),
+    Requeue { hint: Duration, max_after: Duration },
 }
 
 impl Verdict {
-    pub fn requeue_after(hint: impl Into<Option<Duration>>) -> Self {
-        Self::Requeue(hint.into().unwrap_or_default())
+    pub fn requeue_after(hint: impl Into<Option<Duration>>, max_after: Option<Duration>) -> Self {
+        Self::Requeue {
+            hint: hint.into().unwrap_or_default(),
+            max_after: max_after.unwrap_or(DEFAULT_MAX_AFTER),
+        }
     }
 }
 
@@ -64,8 +68,8 @@ pub fn text<E: Display>(error: Option<&E>) -> &dyn Display {
 }
 
 impl Delivery {
-    pub fn fields(&self) -> Result<Fields<'_>, Outcome> {
-        Fields::parse(&self.hold.job.payload)
+    pub fn fields(&self, parameters: &[&str]) -> Result<Fields<'_>, Undecodable> {
+        Fields::parse(&self.hold.job.payload, parameters)
     }
 
     pub fn start(&self, limits: TaskLimits) -> Started<'_> {
@@ -86,13 +90,16 @@ pub struct Started<'a> {
 
 impl Started<'_> {
     pub fn attempt(&self) -> Attempt {
-        let Hold { job, abandon, .. } = &*self.delivery.hold;
+        let Delivery { hold, environment, .. } = self.delivery;
+        let Hold { job, abandon, journal, .. } = &**hold;
+        let journal = journal.get_or_init(|| Arc::new(Journal::new(hold, Arc::clone(environment))));
         Attempt {
             cancel: Some(abandon.clone()),
             job: Some(JobRun {
                 id: job.id.into(),
                 earlier: self.earlier,
                 soft_timeout: self.limits.soft_timeout,
+                journal: Arc::clone(journal),
             }),
             ..Attempt::new(job.attempt, self.stopwatch, self.limits.max_duration)
         }
@@ -104,13 +111,17 @@ impl Started<'_> {
         body: F,
     ) -> Result<F::Output, TimedOut> {
         let attempt = Cell::new(reads_attempt.then(|| self.attempt()));
-        timer::timeout(self.limits.timeout, std::pin::pin!(ATTEMPT.scope(attempt, body))).await
+        let finished =
+            timer::timeout(self.limits.timeout, std::pin::pin!(ATTEMPT.scope(attempt, body))).await;
+        finished.inspect_err(|_| self.delivery.hold.mark_timeout())
     }
 
     pub fn succeed<T: Serialize>(&self, output: &T) -> Outcome {
-        let limit = self.delivery.max_output;
+        let limit = self.delivery.environment.queue.max_payload;
         let cause = match faithful::to_json(output) {
-            Ok(output) if output.len() <= limit => return Outcome::Succeeded { output },
+            Ok(output) if output.len() <= limit => {
+                return Outcome::Succeeded { output, successors: Vec::new() };
+            }
             Ok(output) => format!("is {} bytes, over the limit of {limit}", output.len()),
             Err(error) => format!("does not encode: {error}"),
         };
@@ -125,6 +136,8 @@ impl Started<'_> {
         text: &dyn Display,
         causes: Links<'_, Text>,
     ) -> Outcome {
+        let least_wait =
+            if self.delivery.environment.obeys_breakers { least_wait } else { Duration::ZERO };
         let job = &self.delivery.hold.job;
         let text = text.to_string();
         let error =
@@ -133,7 +146,7 @@ impl Started<'_> {
         let max_retries = job.max_retries.unwrap_or(self.limits.max_retries);
         if let Verdict::Rule(Matched::Backoff(rule, strategy)) = &verdict {
             if strategy.is_endless() && max_retries == u64::MAX && max_duration.is_none() {
-                self.delivery.warned.call_once(|| events::unlimited(&job.task, rule.label));
+                self.delivery.warned.call_once(|| events::unlimited(job.task, rule.label));
             }
         }
         let outbox = OnceLock::new();
@@ -145,7 +158,10 @@ impl Started<'_> {
         let mut call = Call::new(StoredCounts::read(job, sequences), self.stopwatch, ());
         let decided = match verdict {
             Verdict::Reject => return Outcome::Rejected { error },
-            Verdict::Requeue(hint) => {
+            Verdict::Requeue { hint, max_after } if hint > max_after => {
+                Err(call.give_up(None, Reason::MaxAfter, None, options))
+            }
+            Verdict::Requeue { hint, .. } => {
                 let is_spinning = job.requeues >= FREE_REQUEUES && hint < SHORTEST_REQUEUE_HINT;
                 let wait = if is_spinning { REQUEUE_WAIT } else { hint };
                 match call.check_time(wait, options) {

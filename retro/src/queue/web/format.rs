@@ -52,6 +52,7 @@ pub fn explain(reason: impl Borrow<DeadReason>) -> &'static str {
         DeadReason::Panicked => "the task panicked",
         DeadReason::BadPayload => "its payload does not fit the task",
         DeadReason::BadOutput => "its output cannot be stored",
+        DeadReason::BadStep => "one of its steps cannot be stored or read",
         DeadReason::WorkerDied => "its worker kept dying",
     }
 }

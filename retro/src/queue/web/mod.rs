@@ -46,7 +46,7 @@ use super::store::Store;
 use super::{DeadGroup, Queue, groups};
 
 /// Someone is waiting for each statement.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The pages, to nest at any path.
 ///
@@ -72,7 +72,7 @@ struct Site {
 
 impl Site {
     fn new(queue: &Queue, is_read_only: bool) -> Arc<Self> {
-        let queue = Queue { store: queue.store.with_patience(PATIENCE), ..queue.clone() };
+        let queue = Queue { store: queue.store.with_timeout(TIMEOUT), ..queue.clone() };
         let reader = queue.store.for_reading();
         Arc::new(Self {
             census: Cached::new(&reader, |store| Box::pin(census::read(store))),

@@ -34,7 +34,7 @@ struct Task {
 
 pub(super) async fn show(Visit { site, frame, .. }: Visit) -> Answer {
     let store = &site.reader;
-    let live = async { tokio::try_join!(store.tasks(), store.due_by_task(), store.schedules()) };
+    let live = async { tokio::try_join!(store.tasks(), store.oldest_due(), store.schedules()) };
     let (census, live) = tokio::join!(site.census.get(), live);
     let (census, (stored, due, schedules)) = (census?, live?);
 
@@ -44,7 +44,7 @@ pub(super) async fn show(Visit { site, frame, .. }: Visit) -> Answer {
         let limits = describe(task.limits);
         tasks.insert(task.name, Task { is_paused: task.is_paused, oldest_due: None, limits });
     }
-    for (name, _, oldest_due) in due {
+    for (name, oldest_due) in due {
         tasks.entry(name).or_default().oldest_due = oldest_due;
     }
     let chart = census.value.as_ref().map(|census| Chart::new(census, frame.now));

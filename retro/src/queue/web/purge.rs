@@ -54,7 +54,7 @@ pub(super) async fn delete(visit: Visit, form: Result<Form<Counted>, FormRejecti
     let Form(Counted { gaps, until }) = form.map_err(|_| unasked())?;
     let ids = from_gaps(&gaps).ok_or_else(unasked)?;
     let asked = ids.len() as u64;
-    let purge = |queue: Queue| async move { Ok(queue.store.purge_until(&ids, until).await?) };
+    let purge = |queue: Queue| async move { Ok(queue.store.purge(&ids, until).await?) };
     let jobs = change_jobs(&visit, purge).await?;
     go_to(&visit, &format!("dead?done=purge&jobs={jobs}&left={}", asked - jobs))
 }

@@ -14,7 +14,7 @@ use crate::queue::job::check_name;
 use crate::queue::{Error, JobId, JobState};
 
 /// A database that is down is reported after this, and not after a statement's whole timeout.
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Visit {
     pub site: Arc<Site>,
@@ -37,7 +37,7 @@ impl FromRequestParts<Arc<Site>> for Visit {
         let mut visit =
             Self { site: Arc::clone(site), frame: Frame::new(site, request), parameters };
         visit.frame.notice = actions::notice(&visit);
-        let probed = site.reader.with_patience(PROBE_PATIENCE).probe().await;
+        let probed = site.reader.with_timeout(PROBE_TIMEOUT).probe().await;
         visit.frame.now = probed.map_err(|error| Problem::from(error).before_any_change())?;
         Ok(visit)
     }

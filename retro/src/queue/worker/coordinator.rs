@@ -10,25 +10,26 @@ use tokio::time::{Instant, sleep_until};
 use super::exchange::{Exchange, Round};
 use super::leases::Leases;
 use super::outbox::Outbox;
-use super::scheduler::{Event, Fetched, Move, Order, Scheduler};
+use super::scheduler::{Event, Fetched, Move, Order, Request, Scheduler};
 use super::slots::{Ended, Slots};
 use crate::CancellationToken;
-use crate::queue::store::NextDue;
-use crate::queue::task::Hold;
+use crate::queue::store::{Claim, ClaimKind, NextDue};
+use crate::queue::task::{Awaited, Hold};
 
 enum Reply {
-    Looked(Option<NextDue>),
+    Polled(Option<NextDue>),
     Exchanged(Round),
 }
 
 /// The exchange while it is at work. It comes back with its reply.
-type Errand = Pin<Box<dyn Future<Output = sqlx::Result<(Exchange, Reply)>> + Send>>;
+type InFlight = Pin<Box<dyn Future<Output = sqlx::Result<(Exchange, Reply)>> + Send>>;
 
 pub struct Coordinator {
     pub scheduler: Scheduler<Arc<Hold>>,
     pub slots: Slots,
     pub outbox: Outbox,
     pub wake: watch::Receiver<()>,
+    pub loans: watch::Receiver<Awaited>,
     pub start: Instant,
 }
 
@@ -39,7 +40,7 @@ impl Coordinator {
         leases: &mut Leases,
         shutdown: &CancellationToken,
     ) -> sqlx::Result<()> {
-        let (mut idle, mut errand) = (Some(exchange), None::<Errand>);
+        let (mut idle, mut order) = (Some(exchange), None::<InFlight>);
         let (mut alarm, mut stopping) = (pin!(sleep_until(self.start)), pin!(shutdown.cancelled()));
         loop {
             if shutdown.is_cancelled() {
@@ -47,18 +48,17 @@ impl Coordinator {
             }
             self.gather(idle.is_some()).await;
             if let Some(mut exchange) = idle.take() {
-                match self.scheduler.next_errand(self.start.elapsed(), || self.outbox.batch_size())
-                {
-                    Some(Order::Look) => {
-                        errand = Some(Box::pin(async move {
-                            exchange.look().await.map(|due| (exchange, Reply::Looked(due)))
+                match self.scheduler.next_order(self.start.elapsed(), || self.outbox.batch_size()) {
+                    Some(Order::Poll) => {
+                        order = Some(Box::pin(async move {
+                            exchange.poll().await.map(|due| (exchange, Reply::Polled(due)))
                         }))
                     }
                     Some(Order::Exchange(request)) => {
-                        let results = self.outbox.take_batch();
-                        errand = Some(Box::pin(async move {
+                        let (results, claim) = (self.outbox.take_batch(), self.claim(request));
+                        order = Some(Box::pin(async move {
                             exchange
-                                .round(results, request)
+                                .round(results, claim, request.is_independent)
                                 .await
                                 .map(|round| (exchange, Reply::Exchanged(round)))
                         }));
@@ -75,9 +75,9 @@ impl Coordinator {
             }
             tokio::select! {
                 biased;
-                reply = finish(&mut errand) => {
+                reply = finish(&mut order) => {
                     let (exchange, reply) = reply?;
-                    (idle, errand) = (Some(exchange), None);
+                    (idle, order) = (Some(exchange), None);
                     self.hear(reply);
                 }
                 Some(ended) = self.slots.next_ended() => self.record(ended),
@@ -85,11 +85,34 @@ impl Coordinator {
                 // was watching its sockets and timers.
                 Ok(()) = leases.beats.changed() => self.tell(Event::Renewed),
                 Ok(()) = self.wake.changed() => self.tell(Event::Woken),
+                Ok(()) = self.loans.changed() => {
+                    let lenders = self.loans.borrow_and_update().len();
+                    self.tell(Event::Lent(lenders));
+                }
                 () = &mut alarm, if at.is_some() => {}
                 () = &mut stopping, if !self.scheduler.is_stopping() => {}
                 ended = &mut leases.ended => return ended.unwrap_or(Err(sqlx::Error::WorkerCrashed)),
             }
         }
+    }
+
+    fn claim(
+        &self,
+        Request { most, free, bytes_ahead, is_for_suspect, is_for_awaited, .. }: Request,
+    ) -> Claim {
+        // Each lender's first few, so that one with thousands of children does not crowd out the others.
+        const OF_EACH: usize = 32;
+        let kind = if is_for_awaited {
+            let loans = self.loans.borrow();
+            ClaimKind::Awaited(
+                loans.values().flat_map(|jobs| jobs.keys().take(OF_EACH + most)).copied().collect(),
+            )
+        } else if is_for_suspect {
+            ClaimKind::Suspect
+        } else {
+            ClaimKind::Ordinary
+        };
+        Claim { kind, most, free, bytes_ahead, delivery: 0 }
     }
 
     fn tell(&mut self, event: Event<Arc<Hold>>) {
@@ -98,9 +121,9 @@ impl Coordinator {
 
     fn hear(&mut self, reply: Reply) {
         let event = match reply {
-            Reply::Looked(None) => Event::LookFailed,
-            Reply::Looked(Some(NextDue { ordinary, suspect })) => {
-                Event::Looked { ordinary, suspect }
+            Reply::Polled(None) => Event::PollFailed,
+            Reply::Polled(Some(NextDue { ordinary, suspect })) => {
+                Event::Polled { ordinary, suspect }
             }
             Reply::Exchanged(mut round) => {
                 let fetched = |job: Arc<Hold>| Fetched {
@@ -147,9 +170,9 @@ impl Coordinator {
     }
 }
 
-async fn finish(errand: &mut Option<Errand>) -> sqlx::Result<(Exchange, Reply)> {
-    match errand {
-        Some(errand) => errand.await,
+async fn finish(order: &mut Option<InFlight>) -> sqlx::Result<(Exchange, Reply)> {
+    match order {
+        Some(order) => order.await,
         None => std::future::pending().await,
     }
 }

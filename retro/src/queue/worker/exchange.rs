@@ -1,16 +1,23 @@
 //! Claims and settles. After a failure it pauses and gives the results back, to be sent again.
 
 use std::collections::HashSet;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::scheduler::Request;
+use super::holds::Holds;
+use super::{Worker, random_number};
 use crate::CancellationToken;
 use crate::queue::store::failure::{is_refusal, is_timeout, may_pass};
 use crate::queue::store::{
-    Claim, Claimed, Exchanged, Lease, Line, NextDue, Role, Settlement, Store, Tasks,
+    Claim, Claimed, Exchanged, Lease, NextDue, Role, Settlement, Store, Tasks, Turns,
+    WorkerConnection,
 };
 
+/// How long after its last use the spare connection is closed.
+const SPARE_KEPT: Duration = Duration::from_secs(2);
+/// A worker's row names this many of its open breakers.
+const NAMED_BREAKERS: usize = 100;
 /// From this size a batch costs the server more than a flush does, so it pays to settle and claim
 /// on two of its cores, in two commits.
 const LARGE_BATCH: usize = 64;
@@ -18,14 +25,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Exchange {
     store: Store,
-    line: Line,
+    connection: WorkerConnection,
     /// For settling beside a claim.
-    spare: Line,
-    tasks: Tasks,
+    spare: WorkerConnection,
+    spare_used_at: Instant,
+    turns: Turns,
+    holds: Holds,
+    /// The number of the last claim.
+    delivery: i64,
     lease: Duration,
     shutdown: CancellationToken,
     backoff: Backoff,
-    /// The last round went through, so a quick look shows that any trouble is over.
+    /// The last round went through, so a quick poll shows that any trouble is over.
     is_current: bool,
 }
 
@@ -43,49 +54,69 @@ pub struct Round {
 }
 
 impl Exchange {
-    pub fn new(store: &Store, tasks: Tasks, lease: Duration, shutdown: CancellationToken) -> Self {
-        let line = || Line::new(store, Role::Ordinary, first_patience(store, lease));
-        let backoff = Backoff::new(module_path!(), LONGEST_PAUSE.min(lease / 4));
+    pub fn new(
+        worker: &Worker,
+        role: Role,
+        tasks: Arc<Tasks>,
+        holds: Holds,
+        shutdown: CancellationToken,
+    ) -> Self {
+        let (store, lease) = (&worker.queue.store, worker.lease);
         Self {
             store: store.clone(),
-            line: line(),
-            spare: line(),
-            tasks,
+            connection: WorkerConnection::new(store, role, first_timeout(store, lease)),
+            spare: WorkerConnection::new(store, Role::Spare, first_timeout(store, lease)),
+            spare_used_at: Instant::now(),
+            turns: Turns::new(tasks),
+            holds,
+            delivery: random_number(),
             lease,
             shutdown,
-            backoff,
+            backoff: Backoff::new(module_path!(), LONGEST_PAUSE.min(lease / 4)),
             is_current: true,
         }
     }
 
     /// `None` after a failure that may pass.
-    pub async fn look(&mut self) -> sqlx::Result<Option<NextDue>> {
-        let start = std::time::Instant::now();
-        let next_due = self.line.next_due(&self.tasks).await;
-        let first = first_patience(&self.store, self.lease);
+    pub async fn poll(&mut self) -> sqlx::Result<Option<NextDue>> {
+        if self.spare_used_at.elapsed() > SPARE_KEPT {
+            self.spare.disconnect().await;
+        }
+        let start = Instant::now();
+        let next_due = self.connection.next_due(&mut self.turns).await;
+        let first = first_timeout(&self.store, self.lease);
         if next_due.is_ok() && start.elapsed() < first / 2 && self.is_current {
-            (self.line.patience, self.spare.patience) = (first, first);
+            (self.connection.timeout, self.spare.timeout) = (first, first);
             self.backoff.reset();
         }
-        self.outlive("look", next_due).await
+        self.holds.lock().open_breakers = self.turns.open_breakers().take(NAMED_BREAKERS).collect();
+        self.outlive("poll", next_due).await
     }
 
+    /// `may_settle_apart` says that the claim may take effect although the results do not.
     pub async fn round(
         &mut self,
         mut results: Vec<Settlement>,
-        request: Request,
+        mut claim: Claim,
+        may_settle_apart: bool,
     ) -> sqlx::Result<Round> {
         results
             .iter_mut()
             .flat_map(Settlement::texts)
             .for_each(|text| self.store.fit_encoding(text));
+        self.turns.note_results(&results);
+        self.delivery += 1;
+        claim.delivery = self.delivery;
         let mut round = Round { unsent: results, ..Round::default() };
-        let sent = match self.send(&mut round, request).await {
+        let sent = match self.send(&mut round, &claim, may_settle_apart).await {
             Err(error) if is_refusal(&error) && !round.unsent.is_empty() => {
-                self.sift(&mut round).await
+                self.settle_singly(&mut round).await
             }
             sent => sent,
         };
+        if round.claimed.is_none() {
+            self.turns.forget_positions();
+        }
         self.is_current = sent.is_ok();
         if self.is_current {
             self.backoff.reset();
@@ -96,64 +127,61 @@ impl Exchange {
             (sent, _) => _ = self.outlive("exchange", sent).await?,
         }
         if let Some(claimed) = &mut round.claimed {
-            let fetched = self.line.fetch_bodies(within_bytes(claimed, request)).await;
+            let fetched = self.connection.fetch_bodies(claimed).await;
             self.outlive("fetch", fetched).await?;
         }
         Ok(round)
     }
 
-    async fn send(&mut self, round: &mut Round, request: Request) -> sqlx::Result<()> {
+    async fn send(
+        &mut self,
+        round: &mut Round,
+        claim: &Claim,
+        may_settle_apart: bool,
+    ) -> sqlx::Result<()> {
         // With nothing to record, a database that is down must not delay a shutdown.
-        if round.unsent.is_empty() && self.store.has_row_locks() && !self.line.is_connected() {
-            let Some(connected) = self.shutdown.run_until_cancelled(self.line.connect()).await
+        if round.unsent.is_empty() && self.store.has_row_locks() {
+            let Some(connected) =
+                self.shutdown.run_until_cancelled(self.connection.connect()).await
             else {
                 return Ok(());
             };
             connected?;
         }
-        let Request { most, free, bytes_ahead, is_for_suspect, is_independent } = request;
-        let claim = Claim {
-            tasks: &self.tasks,
-            most,
-            free,
-            bytes_ahead,
-            lease: self.lease,
-            is_for_suspect,
+        let (holds, tasks) = (&self.holds, Arc::clone(&self.turns.tasks));
+        let expect = |jobs: &[Claimed]| {
+            let now = Instant::now();
+            holds.lock().unconfirmed.extend(jobs.iter().map(|job| (job.lease(), now)));
         };
-        let is_large = most.min(round.unsent.len()) >= LARGE_BATCH;
-        // A limited task's results make room for its claim.
-        let is_independent = is_independent && round.unsent.iter().all(|it| it.limited.is_none());
-        if !(is_large && is_independent && self.store.has_row_locks()) {
-            let Exchanged { claimed, stored } = self.line.exchange(&round.unsent, &claim).await?;
+        let is_large = claim.most.min(round.unsent.len()) >= LARGE_BATCH;
+        // These make room for the claim, or belong at its front.
+        let affects_claim =
+            round.unsent.iter().any(|it| it.claim.has_place || it.back_to.is_some());
+        if !(is_large && may_settle_apart && !affects_claim && self.store.has_row_locks()) {
+            let exchanged =
+                self.connection.exchange(&round.unsent, (&mut self.turns, claim), expect);
+            let Exchanged { claimed, stored } = exchanged.await?;
             (round.claimed, round.stored) = (Some(claimed), stored);
             round.recorded.append(&mut round.unsent);
             return Ok(());
         }
-        let nothing = Claim { most: 0, ..claim };
-        let (claimed, settled) = tokio::join!(
-            self.line.exchange(&[], &claim),
-            self.spare.exchange(&round.unsent, &nothing)
+        self.spare_used_at = Instant::now();
+        let (claimed, stored) = tokio::join!(
+            self.connection.exchange(&[], (&mut self.turns, claim), expect),
+            self.spare.settle(&round.unsent, &tasks)
         );
         let claimed = claimed.map(|exchanged| round.claimed = Some(exchanged.claimed));
-        round.stored = settled?.stored;
+        round.stored = stored?;
         round.recorded.append(&mut round.unsent);
         claimed
     }
 
     /// One result can fail a whole batch, so each is sent alone.
-    async fn sift(&mut self, round: &mut Round) -> sqlx::Result<()> {
-        let nothing = Claim {
-            tasks: &self.tasks,
-            most: 0,
-            free: 0,
-            bytes_ahead: 0,
-            lease: self.lease,
-            is_for_suspect: false,
-        };
+    async fn settle_singly(&mut self, round: &mut Round) -> sqlx::Result<()> {
         while let Some(result) = round.unsent.pop() {
-            match self.line.exchange(std::slice::from_ref(&result), &nothing).await {
-                Ok(exchanged) => {
-                    round.stored.extend(exchanged.stored);
+            match self.connection.settle(std::slice::from_ref(&result), &self.turns.tasks).await {
+                Ok(stored) => {
+                    round.stored.extend(stored);
                     round.recorded.push(result);
                 }
                 Err(error) if is_refusal(&error) => round.refused.push((result, error.to_string())),
@@ -179,8 +207,8 @@ impl Exchange {
             Err(error) => return Err(error),
         };
         if is_timeout(&error) {
-            let patience = self.line.patience.saturating_mul(2).min(self.store.timeout);
-            (self.line.patience, self.spare.patience) = (patience, patience);
+            let timeout = self.connection.timeout.saturating_mul(2).min(self.store.timeout);
+            (self.connection.timeout, self.spare.timeout) = (timeout, timeout);
         }
         tokio::time::sleep(self.backoff.after(function, &error)).await;
         Ok(None)
@@ -188,14 +216,6 @@ impl Exchange {
 }
 
 /// Short, so that a silent connection is replaced inside the lease.
-fn first_patience(store: &Store, lease: Duration) -> Duration {
+fn first_timeout(store: &Store, lease: Duration) -> Duration {
     (lease / 3).max(Duration::from_secs(1)).min(store.timeout)
-}
-
-/// The jobs that the worker has the memory for. The others stay without a body, and go back.
-fn within_bytes(claimed: &mut [Claimed], request: Request) -> &mut [Claimed] {
-    let count = Claimed::count_within(claimed, request.free, request.bytes_ahead);
-    let (kept, surplus) = claimed.split_at_mut(count);
-    surplus.iter_mut().for_each(|job| job.lacks_body = true);
-    kept
 }

@@ -1,63 +1,68 @@
-//! Renews a worker's leases from a thread, a runtime and a connection of its own, so that nothing
+//! Renews a worker's lease from a thread, a runtime and a connection of its own, so that nothing
 //! that its jobs do can hold that up.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{oneshot, watch};
-use tokio_util::sync::DropGuard;
 
 use super::backoff::Backoff;
-use super::streak::{Streak, heartbeat};
-use crate::CancellationToken;
-use crate::queue::store::failure::may_pass;
-use crate::queue::store::{Lease, Line, Role, Store};
-use crate::queue::task::Hold;
+use super::holds::Holds;
+use super::uptime::{Uptime, heartbeat};
+use crate::queue::events::Notice;
+use crate::queue::store::failure::{is_disk_full, may_pass};
+use crate::queue::store::{Identity, Lapsed, Lease, Role, Store, WorkerConnection};
 
+/// A row that is left behind is reaped, so a shutdown does not wait long to remove it.
+const LONGEST_LEAVE: Duration = Duration::from_millis(500);
 /// A return that takes longer is still waiting for the pool, and holds no connection.
 const LONGEST_RETURN: Duration = Duration::from_secs(2);
 
-/// Every job in the worker's hands, from its claim until its result is recorded.
-#[derive(Clone, Default)]
-pub struct Holds(Arc<Mutex<HashMap<Lease, Arc<Hold>>>>);
-
-impl Holds {
-    pub fn lock(&self) -> MutexGuard<'_, HashMap<Lease, Arc<Hold>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// The latest renewal that went through.
-#[derive(Clone, Copy)]
+/// The latest heartbeat that went through, or that found the disk full.
+#[derive(Clone, Copy, Default)]
 pub struct Beat {
-    /// The database's time at it, if the worker may reap.
-    pub reap_until: Option<i64>,
+    pub uptime: Duration,
+    pub is_disk_full: bool,
 }
 
 /// Dropping it ends the renewals.
 pub struct Leases {
-    pub beats: watch::Receiver<Option<Beat>>,
+    pub beats: watch::Receiver<Beat>,
     /// It ends early only if the queue is gone or broken.
     pub ended: oneshot::Receiver<sqlx::Result<()>>,
-    stop: DropGuard,
+    stop: oneshot::Sender<bool>,
 }
 
 impl Leases {
-    pub fn start(store: &Store, holds: Holds, lease: Duration) -> std::io::Result<Self> {
+    pub fn start(
+        store: &Store,
+        identity: Identity,
+        holds: Holds,
+        lease: Duration,
+    ) -> std::io::Result<Self> {
         // Long enough for a busy server, yet a silent connection is replaced well inside the lease.
-        let patience = (lease / 4).clamp(Duration::from_millis(250), Duration::from_secs(2));
-        let line = Line::new(store, Role::Isolated, patience);
-        let ((beat, beats), (end, ended)) = (watch::channel(None), oneshot::channel());
-        let stop = CancellationToken::new();
-        let (mut service, stopped) = (Service { line, holds, lease, beat }, stop.clone());
+        let timeout = (lease / 4).clamp(Duration::from_millis(250), Duration::from_secs(2));
+        let connection = WorkerConnection::new(store, Role::Isolated, timeout);
+        let ((beat, beats), (end, ended)) = (watch::channel(Beat::default()), oneshot::channel());
+        let (stop, stopped) = oneshot::channel();
+        let mut service =
+            Service { store: store.clone(), connection, identity, holds, lease, beat };
         let run = move || -> sqlx::Result<()> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let result = runtime.block_on(async {
-                let result = stopped.run_until_cancelled(service.run()).await;
-                service.line.close().await;
+                let (result, leaves) = tokio::select! {
+                    result = service.run() => (result, false),
+                    leaves = stopped => (Ok(()), leaves == Ok(true)),
+                };
+                if leaves {
+                    _ = tokio::time::timeout(
+                        LONGEST_LEAVE,
+                        service.connection.leave(&service.identity),
+                    )
+                    .await;
+                }
+                service.connection.disconnect().await;
                 let _ = tokio::time::timeout(LONGEST_RETURN, connection_returned()).await;
-                result.unwrap_or(Ok(()))
+                result
             });
             // A name lookup may still be hanging.
             runtime.shutdown_background();
@@ -69,12 +74,12 @@ impl Leases {
             move || tracing::dispatcher::with_default(&subscriber, run)
         };
         std::thread::Builder::new().name("retro-leases".into()).spawn(move || end.send(run()))?;
-        Ok(Self { beats, ended, stop: stop.drop_guard() })
+        Ok(Self { beats, ended, stop })
     }
 
-    /// Waits until its connection is closed.
-    pub async fn stop(self) {
-        drop(self.stop);
+    /// Waits until its connection is closed. If the worker `leaves`, its row is removed.
+    pub async fn stop(self, leaves: bool) {
+        _ = self.stop.send(leaves);
         let _ = self.ended.await;
     }
 }
@@ -88,28 +93,35 @@ async fn connection_returned() {
 }
 
 struct Service {
-    line: Line,
+    store: Store,
+    connection: WorkerConnection,
+    identity: Identity,
     holds: Holds,
     lease: Duration,
-    beat: watch::Sender<Option<Beat>>,
+    beat: watch::Sender<Beat>,
 }
 
 impl Service {
     async fn run(&mut self) -> sqlx::Result<()> {
         let (start, heartbeat) = (Instant::now(), heartbeat(self.lease));
-        let (mut streak, mut backoff) =
-            (Streak::new(self.lease), Backoff::new(module_path!(), heartbeat));
+        let (mut uptime, mut backoff) =
+            (Uptime::new(self.lease), Backoff::new(module_path!(), heartbeat));
         loop {
             let began = Instant::now();
             let pause = match self.renew().await {
-                Ok(at) => {
-                    let reap_until = streak.succeeded(start.elapsed()).then_some(at);
-                    self.beat.send_replace(Some(Beat { reap_until }));
+                Ok(()) => {
+                    self.beat.send_replace(Beat {
+                        uptime: uptime.succeeded(start.elapsed()),
+                        is_disk_full: false,
+                    });
                     backoff.reset();
                     heartbeat.saturating_sub(began.elapsed())
                 }
                 Err(error) if may_pass(&error) => {
-                    streak.failed();
+                    uptime.failed();
+                    if is_disk_full(&error) {
+                        self.beat.send_replace(Beat { uptime: Duration::ZERO, is_disk_full: true });
+                    }
                     backoff.after("renew", &error)
                 }
                 Err(error) => return Err(error),
@@ -118,19 +130,34 @@ impl Service {
         }
     }
 
-    /// Drops the attempts whose job was cancelled or has gone to another worker.
-    async fn renew(&mut self) -> sqlx::Result<i64> {
-        let now = Instant::now();
-        let leases: Vec<Lease> = (self.holds.lock().iter())
-            .filter_map(|(lease, hold)| hold.is_renewed(now, self.lease).then_some(*lease))
-            .collect();
-        let renewal = self.line.renew(&leases, self.lease).await?;
-        let holds = self.holds.lock();
+    /// Also drops the attempts whose job was cancelled or has gone to another worker.
+    async fn renew(&mut self) -> sqlx::Result<()> {
+        let (activity, held, overdue) = {
+            let held = self.holds.lock();
+            (
+                held.activity(),
+                held.jobs.keys().copied().collect::<Vec<Lease>>(),
+                held.overdue(self.lease),
+            )
+        };
+        let renewal = self.connection.renew(&self.identity, &activity, &held, &overdue).await?;
+        report(&self.store, renewal.lapsed);
+        let mut held = self.holds.lock();
+        renewal.given_up.iter().for_each(|lease| _ = held.unconfirmed.remove(lease));
         renewal
             .lost
             .iter()
-            .filter_map(|lease| holds.get(lease))
+            .filter_map(|lease| held.jobs.get(lease))
             .for_each(|hold| hold.abandon.cancel());
-        Ok(renewal.at)
+        Ok(())
+    }
+}
+
+pub fn report(store: &Store, lapsed: Vec<Lapsed>) {
+    for Lapsed { id, task, attempts, is_dead } in lapsed {
+        match is_dead {
+            true => Notice::worker_died(task, id, attempts).emit(),
+            false => store.wake_local_workers(),
+        }
     }
 }

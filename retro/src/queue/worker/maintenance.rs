@@ -1,69 +1,84 @@
 //! Declares a worker's tasks, reaps and prunes. A failure is reported and tried again later, and
 //! never ends the worker.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
-use super::leases::Beat;
-use crate::queue::events::Notice;
-use crate::queue::store::{Limits, Line, PruneCursor, Role, Store};
+use super::leases::{Beat, report};
+use super::uptime::warm_up;
+use super::{DEFAULT_RETENTION, Worker};
+use crate::queue::store::failure::is_timeout;
+use crate::queue::store::{Pruning, Role, Store, StoredWorker, Tasks, WorkerConnection};
 
-/// A `wait` that is in progress polls several times in this.
-const SHORTEST_RETENTION: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
-/// Well above what two exchanges end, as on SQLite it takes turns with them, yet small enough that
-/// it never holds up a claim for long.
+/// Well above what two exchanges end, as it takes turns with them, yet small enough that it never
+/// holds up a claim for long.
 const PRUNE_BATCH: usize = 5_000;
 /// A lock, or a silent connection, delays a reap by no more than this.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Maintenance {
     store: Store,
-    line: Line,
-    undeclared: Vec<(&'static str, Limits)>,
+    connection: WorkerConnection,
+    tasks: Arc<Tasks>,
+    lease: Duration,
     retention: Duration,
+    /// Each worker's count of heartbeats, and when that was first seen.
+    heard: HashMap<i64, (i64, Instant)>,
+    live: Vec<StoredWorker>,
     next_prune: Instant,
-    cursor: PruneCursor,
+    /// The tasks that the prune in progress has left.
+    pruning: Option<Vec<Pruning>>,
 }
 
 impl Maintenance {
-    pub fn new(store: &Store, tasks: Vec<(&'static str, Limits)>, retention: Duration) -> Self {
+    pub fn new(worker: &Worker, role: Role, tasks: Arc<Tasks>) -> Self {
+        let store = worker.queue.store.clone();
         Self {
-            store: store.clone(),
-            line: Line::new(store, Role::Ordinary, PATIENCE.min(store.timeout)),
-            undeclared: tasks,
-            retention: retention.max(SHORTEST_RETENTION),
+            connection: WorkerConnection::new(&store, role, TIMEOUT.min(store.timeout)),
+            store,
+            tasks,
+            lease: worker.lease,
+            retention: worker.retention,
+            heard: HashMap::new(),
+            live: Vec::new(),
             next_prune: Instant::now(),
-            cursor: PruneCursor::default(),
+            pruning: None,
         }
     }
 
-    /// It works after each heartbeat. It prunes only while it may reap: after an outage, waiters
-    /// too need time to get back before their jobs are pruned.
-    pub async fn run(mut self, mut beats: watch::Receiver<Option<Beat>>) {
-        let mut reaping = Backoff::new(module_path!(), PATIENCE);
+    /// It works after each heartbeat. After an outage it does not prune at once, since those who
+    /// wait for a job need time to get back too. A full disk is the exception, as only a prune ends it.
+    pub async fn run(mut self, mut beats: watch::Receiver<Beat>) {
+        let mut reaping = Backoff::new(module_path!(), TIMEOUT);
         let mut pruning = Backoff::new(module_path!(), PRUNE_INTERVAL);
         let (mut declaring, mut next_try) =
-            (Backoff::new(module_path!(), PRUNE_INTERVAL), Instant::now());
+            (Backoff::new(module_path!(), PRUNE_INTERVAL), Some(Instant::now()));
         while beats.changed().await.is_ok() {
-            if !self.undeclared.is_empty() && Instant::now() >= next_try {
-                match self.line.declare(&self.undeclared).await {
-                    Ok(()) => self.undeclared.clear(),
-                    Err(error) => next_try = Instant::now() + declaring.after("declare", &error),
-                }
+            if next_try.is_some_and(|at| Instant::now() >= at) {
+                let failed = self.connection.declare(&self.tasks, self.retention).await.err();
+                next_try = failed.map(|error| Instant::now() + declaring.after("declare", &error));
             }
-            let Some(Beat { reap_until: Some(cutoff) }) = *beats.borrow_and_update() else {
-                continue;
-            };
-            match self.reap(cutoff).await {
-                Ok(()) => reaping.reset(),
-                Err(error) => tokio::time::sleep(reaping.after("reap", &error)).await,
+            let Beat { uptime, is_disk_full } = *beats.borrow_and_update();
+            if let Err(error) = self.reap(uptime).await {
+                // Finding a dead worker's jobs takes longer in a very long backlog.
+                if is_timeout(&error) {
+                    self.connection.timeout = (2 * self.connection.timeout).min(self.store.timeout);
+                }
+                tokio::time::sleep(reaping.after("reap", &error)).await;
+            } else {
+                self.connection.timeout = TIMEOUT.min(self.store.timeout);
+                reaping.reset();
             }
             // It goes on until it has caught up, but stops to reap after each heartbeat.
-            while Instant::now() >= self.next_prune {
+            while Instant::now() >= self.next_prune
+                && (uptime >= warm_up(self.lease) || is_disk_full)
+            {
                 match self.prune().await {
                     Ok(()) => pruning.reset(),
                     Err(error) => self.next_prune = Instant::now() + pruning.after("prune", &error),
@@ -75,22 +90,46 @@ impl Maintenance {
         }
     }
 
-    async fn reap(&mut self, cutoff: i64) -> sqlx::Result<()> {
-        for (task, dead) in self.line.reap(cutoff).await? {
-            match dead {
-                Some((job, attempt)) => Notice::worker_died(task, job, attempt).emit(),
-                None => self.store.wake_workers(),
+    /// The database's clock may be stepped either way, so it is never the only evidence. A worker is
+    /// dead once this one has watched it stay silent for its whole lease, or for its warm-up if the
+    /// database's clock says that the lease is over.
+    async fn reap(&mut self, uptime: Duration) -> sqlx::Result<()> {
+        let (workers, now) = (self.connection.workers().await?, Instant::now());
+        let before = std::mem::take(&mut self.heard);
+        for worker in &workers {
+            let unchanged = before.get(&worker.id).filter(|(beats, _)| *beats == worker.beats);
+            self.heard.insert(worker.id, unchanged.copied().unwrap_or((worker.beats, now)));
+        }
+        self.live = workers.iter().filter(|worker| worker.is_live()).cloned().collect();
+        for worker in &workers {
+            let watched = uptime.min(now - self.heard[&worker.id].1);
+            let is_over = worker.silent_for > worker.lease;
+            if watched >= if is_over { warm_up(worker.lease) } else { worker.lease } {
+                report(&self.store, self.connection.reap(worker).await?);
             }
         }
         Ok(())
     }
 
+    /// One batch.
     async fn prune(&mut self) -> sqlx::Result<()> {
-        let rest = self.line.prune(self.retention, PRUNE_BATCH, self.cursor).await?;
-        if rest.is_none() {
+        let mut tasks = match self.pruning.take() {
+            Some(tasks) => tasks,
+            None => {
+                self.connection
+                    .plan_pruning(&self.live, self.retention.max(DEFAULT_RETENTION))
+                    .await?
+            }
+        };
+        let Some(mut task) = tasks.pop() else {
             self.next_prune = Instant::now() + PRUNE_INTERVAL.min(self.retention);
+            return self.connection.forget_claims(&self.live).await;
+        };
+        // One that has more goes to the back, so that a busy task does not keep the others waiting.
+        if self.connection.prune(&mut task, PRUNE_BATCH).await? {
+            tasks.insert(0, task);
         }
-        self.cursor = rest.unwrap_or_default();
+        self.pruning = Some(tasks);
         Ok(())
     }
 }

@@ -1,36 +1,45 @@
 //! A worker's settings and its life.
 //!
 //! `scheduler` decides, and `coordinator` carries that out through `slots`, `outbox` and
-//! `exchange`. `leases`, `maintenance` and `schedules` run beside them, so that none can hold up
+//! `exchange`. `leases`, `maintenance`, `schedules` and `steps` run beside them, so that none can hold up
 //! another.
 
 mod backoff;
 mod coordinator;
+#[cfg(feature = "test-util")]
+mod drain;
 mod exchange;
 #[cfg(feature = "metrics")]
 mod gauges;
+mod holds;
 mod leases;
 mod maintenance;
 mod outbox;
 mod scheduler;
 mod schedules;
 mod slots;
-mod streak;
+mod steps;
+mod uptime;
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use self::coordinator::Coordinator;
 use self::exchange::Exchange;
-use self::leases::{Holds, Leases};
+use self::holds::Holds;
+use self::leases::Leases;
 use self::maintenance::Maintenance;
 use self::outbox::Outbox;
 use self::scheduler::Scheduler;
 use self::slots::Slots;
-use super::store::Tasks;
+use super::store::{Identity, Limits, Role, SharedConnection, Task, Tasks, WorkerConnection};
+use super::task::Environment;
 use super::{Error, Handler, Job, Queue, Schedule};
 use crate::CancellationToken;
 use crate::scope::in_force::outside;
@@ -47,6 +56,8 @@ const DEFAULT_GRACE: Duration = Duration::from_secs(20);
 /// How long after the grace time a worker still tries to record its last results.
 const LAST_WRITE: Duration = Duration::from_secs(5);
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+/// A `wait` that is in progress polls several times in this.
+const SHORTEST_RETENTION: Duration = Duration::from_secs(1);
 
 /// Runs the jobs of the tasks registered with it. Any number of workers can share a queue.
 #[derive(Clone, Debug)]
@@ -60,6 +71,8 @@ pub struct Worker {
     lease: Duration,
     grace: Duration,
     retention: Duration,
+    /// It ignores limits, pauses and breakers.
+    is_draining: bool,
 }
 
 impl Worker {
@@ -74,6 +87,7 @@ impl Worker {
             lease: DEFAULT_LEASE,
             grace: DEFAULT_GRACE,
             retention: DEFAULT_RETENTION,
+            is_draining: false,
         }
     }
 
@@ -88,7 +102,7 @@ impl Worker {
     /// It first fires at its next tick. Missed ticks become one, and a tick is skipped while the
     /// last one's job is unfinished. Any worker that has registered the job's task may run it.
     pub fn schedule<T>(mut self, name: impl Into<String>, schedule: Schedule, job: Job<T>) -> Self {
-        self.schedules.push((name.into(), schedule, job.without_output()));
+        self.schedules.push((name.into(), schedule, job.clone_as()));
         self
     }
 
@@ -122,13 +136,12 @@ impl Worker {
         self
     }
 
-    /// Sets how long succeeded, rejected and cancelled jobs are kept. The default is 7 days,
+    /// Sets how long the finished jobs of its tasks are kept. The default is 7 days,
     /// and less than 1 s counts as 1 s, so that a `wait` in progress gets its result.
     ///
-    /// A worker prunes the whole queue, so the shortest setting among workers holds. Dead letters
-    /// are never pruned.
+    /// Where the live workers of a task disagree, the longest holds. Dead letters are never pruned.
     pub fn retention(mut self, retention: Duration) -> Self {
-        self.retention = retention;
+        self.retention = retention.max(SHORTEST_RETENTION);
         self
     }
 
@@ -147,32 +160,51 @@ impl Worker {
         let shutdown = shutdown.borrow().clone();
         let abandon = CancellationToken::new();
         let _abandon_on_exit = abandon.clone().drop_guard();
-        let (handlers, store, holds) = (self.check()?, &self.queue.store, Holds::default());
+        self.check()?;
+        let (store, holds) = (&self.queue.store, Holds::default());
         let schedules = schedules::check(&self.queue, &self.schedules)?;
-        match shutdown.run_until_cancelled(store.migrate()).await {
-            Some(migrated) => _ = migrated?,
-            None => return Ok(()),
-        }
-        let tasks: Vec<_> = self.handlers.iter().map(|it| (it.task, it.limits)).collect();
-        let exchange = Exchange::new(store, Tasks::new(&tasks), self.lease, shutdown.clone());
+        store.release_own_connections();
+        let tasks = Arc::new(self.tasks());
+        let shared = SharedConnection::default();
+        let role = || Role::Shared(shared.clone());
+        let exchange =
+            Exchange::new(&self, role(), Arc::clone(&tasks), holds.clone(), shutdown.clone());
+        let identity = Identity::new(store, &tasks, self.concurrency, self.lease, self.retention);
         let mut leases =
-            Leases::start(store, holds.clone(), self.lease).map_err(sqlx::Error::Io)?;
+            Leases::start(store, identity, holds.clone(), self.lease).map_err(sqlx::Error::Io)?;
+        let ((steps, step_requests), (awaited, loans)) =
+            (mpsc::unbounded_channel(), watch::channel(Default::default()));
+        let environment = Environment {
+            queue: self.queue.clone(),
+            lease: self.lease,
+            obeys_breakers: !self.is_draining,
+            shutdown: shutdown.clone(),
+            steps,
+            awaited,
+        };
         let mut coordinator = Coordinator {
             scheduler: Scheduler::new(self.concurrency, store.poll_interval(), self.fetches_ahead),
-            slots: Slots::new(handlers, self.queue.max_payload),
-            outbox: Outbox::new(holds, abandon.clone()),
+            slots: Slots::new(self.handlers.clone(), Arc::new(environment)),
+            outbox: Outbox::new(holds.clone(), abandon.clone()),
             wake: store.wake_signal(),
+            loans,
             start: tokio::time::Instant::now(),
         };
         let mut services = JoinSet::new();
+        let connection = || WorkerConnection::new(store, role(), store.timeout);
         services.spawn(outside(store.clone().relay_notifications()));
-        let maintenance = Maintenance::new(store, tasks, self.retention);
-        services.spawn(outside(maintenance.run(leases.beats.clone())));
-        services.spawn(outside(schedules::fire(store.clone(), schedules, shutdown.clone())));
+        services.spawn(outside(Maintenance::new(&self, role(), tasks).run(leases.beats.clone())));
+        services.spawn(outside(schedules::fire(
+            store.clone(),
+            role(),
+            schedules,
+            shutdown.clone(),
+        )));
+        services.spawn(outside(steps::record(connection(), step_requests)));
         #[cfg(feature = "metrics")]
         {
-            let known = self.handlers.iter().map(|handler| handler.task.to_owned()).collect();
-            services.spawn(gauges::publish(self.queue.clone(), known));
+            let known = self.handlers.iter().map(|handler| handler.task.name.to_owned()).collect();
+            services.spawn(outside(gauges::publish(connection(), known)));
         }
 
         let overtime = async {
@@ -186,14 +218,26 @@ impl Worker {
             () = overtime => {}
         }
         services.shutdown().await;
-        leases.stop().await;
-        match coordinator.outbox.held() {
-            0 => Ok(()),
-            deliveries => Err(Error::Unrecorded(deliveries)),
-        }
+        let unrecorded = holds.lock().jobs.len();
+        let unconfirmed = holds.lock().unconfirmed.len();
+        // A worker that may still hold a job leaves its row, so that another takes the job back.
+        leases.stop(unrecorded + unconfirmed == 0).await;
+        if unrecorded == 0 { Ok(()) } else { Err(Error::Unrecorded(unrecorded)) }
     }
 
-    fn check(&self) -> Result<HashMap<&'static str, Handler>, Error> {
+    fn tasks(&self) -> Tasks {
+        let mut tasks: Vec<Task> = self.handlers.iter().map(|handler| handler.task).collect();
+        for task in tasks.iter_mut().filter(|_| self.is_draining) {
+            task.limits = Limits::default();
+            if let Some(each) = task.partitions.as_mut().map(|partitions| &mut partitions.each) {
+                each.limits = Limits { concurrency: each.is_ordered.then_some(1), rate: None };
+            }
+        }
+        // Few enough bits for any reader of JSON to keep them all.
+        Tasks::new(random_number() >> 10, tasks, !self.is_draining)
+    }
+
+    fn check(&self) -> Result<(), Error> {
         let refuse = |cause: &str| Err(Error::BadWorker(cause.to_owned()));
         if self.handlers.is_empty() && self.schedules.is_empty() {
             return refuse("it has no task; call `register`");
@@ -204,18 +248,28 @@ impl Worker {
         } else if self.queue.store.server.is_too_old {
             return refuse("it needs PostgreSQL 12 or later");
         }
-        let mut handlers = HashMap::new();
-        for handler @ Handler { task, limits, .. } in &self.handlers {
-            if handlers.insert(*task, handler.clone()).is_some() {
-                return refuse(&format!("two of its tasks are named `{task}`"));
-            } else if limits.concurrency == Some(0) {
-                return refuse(&format!("the `concurrency` of `{task}` must be at least 1"));
-            } else if limits.rate.is_some_and(|rate| rate.jobs == 0 || rate.span.is_zero()) {
+        let mut names = HashSet::new();
+        for Handler { task, .. } in &self.handlers {
+            let (name, limits) = (task.name, [task.limits, task.partition_limits()]);
+            if !names.insert(name) {
+                return refuse(&format!("two of its tasks are named `{name}`"));
+            } else if limits.iter().any(|limits| limits.concurrency == Some(0)) {
+                return refuse(&format!("the `concurrency` of `{name}` must be at least 1"));
+            } else if limits
+                .iter()
+                .flat_map(|it| it.rate)
+                .any(|rate| rate.jobs == 0 || rate.span.is_zero())
+            {
                 return refuse(&format!(
-                    "both parts of the `rate_limit` of `{task}` must be above zero"
+                    "both parts of the `rate_limit` of `{name}` must be above zero"
                 ));
             }
         }
-        Ok(handlers)
+        Ok(())
     }
+}
+
+/// Above zero, and with room to count up from.
+fn random_number() -> i64 {
+    (RandomState::new().hash_one(std::time::SystemTime::now()) >> 2) as i64 + (1 << 10)
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::exchange::Round;
-use super::leases::Holds;
+use super::holds::Holds;
 use crate::CancellationToken;
 use crate::events::HAS_READER;
 use crate::queue::DeadReason;
@@ -27,20 +27,20 @@ impl Outbox {
         Self { holds, abandon_all, unsent: VecDeque::new(), notices: HashMap::new() }
     }
 
-    /// From here their leases are renewed.
+    /// From here the worker answers for them.
     pub fn hold(&self, jobs: Vec<Claimed>) -> Vec<Arc<Hold>> {
         let hold = |job| Arc::new(Hold::new(job, self.abandon_all.child_token()));
         let holds: Vec<Arc<Hold>> = jobs.into_iter().map(hold).collect();
-        self.holds.lock().extend(holds.iter().map(|hold| (hold.job.lease(), Arc::clone(hold))));
+        let mut held = self.holds.lock();
+        for hold in &holds {
+            held.unconfirmed.remove(&hold.job.lease());
+            held.jobs.insert(hold.job.lease(), Arc::clone(hold));
+        }
         holds
     }
 
-    pub fn held(&self) -> usize {
-        self.holds.lock().len()
-    }
-
     pub fn add(&mut self, hold: &Hold, mut outcome: Outcome) {
-        hold.renew_for(None);
+        hold.mark_end();
         if HAS_READER {
             self.notices.extend(outcome.take_notice(hold).map(|it| (hold.job.lease(), it)));
         }
@@ -48,7 +48,7 @@ impl Outbox {
     }
 
     pub fn hand_back(&mut self, hold: &Hold) {
-        hold.renew_for(None);
+        hold.mark_end();
         self.unsent.push_back(hold.job.hand_back());
     }
 
@@ -72,7 +72,7 @@ impl Outbox {
         round.unsent.into_iter().rev().for_each(|result| self.unsent.push_front(result));
         let mut done: Vec<Lease> = round.recorded.iter().map(|result| result.lease).collect();
         for (result, cause) in round.refused {
-            let hold = self.holds.lock().get(&result.lease).cloned();
+            let hold = self.holds.lock().jobs.get(&result.lease).cloned();
             // If its dead letter is refused too, only its lease can take the job further.
             match hold.filter(|_| result.reason != Some(DeadReason::BadOutput.name())) {
                 Some(hold) => {
@@ -84,7 +84,7 @@ impl Outbox {
             }
         }
         let mut holds = self.holds.lock();
-        done.iter().for_each(|lease| _ = holds.remove(lease));
+        done.iter().for_each(|lease| _ = holds.jobs.remove(lease));
         drop(holds);
         let notices = done.iter().filter_map(|lease| self.notices.remove_entry(lease));
         notices

@@ -8,11 +8,11 @@ use super::backoff::Backoff;
 use crate::CancellationToken;
 use crate::queue::job::check_name;
 use crate::queue::store::schedules::{Declared, LONGEST_ABSENCE};
-use crate::queue::store::{Line, Role, Store};
-use crate::queue::{Error, Job, Queue, Schedule};
+use crate::queue::store::{Role, Store, WorkerConnection};
+use crate::queue::{Error, Job, Queue, Schedule, events};
 
 /// A lock, or a silent connection, delays a tick by no more than this.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Another worker's visit takes about one commit.
 const TURN: Duration = Duration::from_millis(20);
 
@@ -39,19 +39,20 @@ pub fn check(queue: &Queue, entries: &[Entry]) -> Result<Vec<Declared>, Error> {
     Ok(checked)
 }
 
-pub async fn fire(store: Store, schedules: Vec<Declared>, shutdown: CancellationToken) {
-    let mut line = Line::new(&store, Role::Ordinary, PATIENCE.min(store.timeout));
-    let plan = |schedule| (schedule, Instant::now(), Backoff::new(module_path!(), PATIENCE));
+pub async fn fire(store: Store, role: Role, schedules: Vec<Declared>, shutdown: CancellationToken) {
+    let mut connection = WorkerConnection::new(&store, role, TIMEOUT.min(store.timeout));
+    let plan = |schedule| (schedule, Instant::now(), Backoff::new(module_path!(), TIMEOUT));
     let mut plans: Vec<_> = schedules.into_iter().map(plan).collect();
     while let Some((schedule, at, backoff)) = plans.iter_mut().min_by_key(|plan| plan.1) {
         if shutdown.run_until_cancelled(sleep_until(*at)).await.is_none() {
             return;
         }
-        let wait = match line.visit(schedule).await {
+        let wait = match connection.visit(schedule).await {
             Ok(Some(visit)) => {
                 if visit.has_fired {
                     store.wake_workers();
                 }
+                visit.held_by.inspect(|job| events::tick_skipped(&schedule.name, *job));
                 backoff.reset();
                 visit.until_next.min(LONGEST_ABSENCE)
             }

@@ -6,14 +6,13 @@ use std::sync::Arc;
 
 use tokio::task::{self, JoinError, JoinSet};
 
-use crate::events::HAS_READER;
-use crate::queue::task::{Delivery, Hold, Outcome};
+use crate::queue::task::{Delivery, Environment, Hold, Outcome};
 use crate::queue::{DeadReason, Handler, events};
 use crate::scope::in_force::outside;
 
 pub struct Slots {
-    handlers: HashMap<&'static str, Handler>,
-    max_output: usize,
+    handlers: Vec<Handler>,
+    environment: Arc<Environment>,
     tasks: JoinSet<Outcome>,
     running: HashMap<task::Id, Arc<Hold>>,
 }
@@ -21,28 +20,16 @@ pub struct Slots {
 pub type Ended = (Arc<Hold>, Outcome);
 
 impl Slots {
-    pub fn new(handlers: HashMap<&'static str, Handler>, max_output: usize) -> Self {
-        Self { handlers, max_output, tasks: JoinSet::new(), running: HashMap::new() }
+    pub fn new(handlers: Vec<Handler>, environment: Arc<Environment>) -> Self {
+        Self { handlers, environment, tasks: JoinSet::new(), running: HashMap::new() }
     }
 
     pub fn start(&mut self, hold: Arc<Hold>) {
-        // Only a table with an unusual collation could give a name that was not asked for.
-        let attempt = self.handlers.get(&*hold.job.task).map(|handler| {
-            let (hold, warned) = (Arc::clone(&hold), Arc::clone(&handler.warned));
-            (handler.run)(Delivery { hold, max_output: self.max_output, warned })
-        });
-        let attempt = attempt.map(|attempt| events::in_span(&hold.job, attempt));
-        // However the attempt ends, work that it left on other threads should stop.
-        let (held, stop_on_exit) = (Arc::clone(&hold), hold.abandon.clone().drop_guard());
-        let task = self.tasks.spawn(async move {
-            let _stop_on_exit = stop_on_exit;
-            let Some(attempt) = attempt else { return Outcome::Released };
-            if HAS_READER {
-                held.mark_start();
-            }
-            let ended = held.abandon.run_until_cancelled(outside(attempt)).await;
-            ended.map_or(Outcome::Released, |(Ok(outcome) | Err(outcome))| outcome)
-        });
+        let handler = &self.handlers[hold.job.task_index];
+        let (environment, warned) = (Arc::clone(&self.environment), Arc::clone(&handler.warned));
+        let delivery = Delivery { hold: Arc::clone(&hold), environment, warned };
+        let attempt = events::in_span(&hold.job, handler.deliver(delivery));
+        let task = self.tasks.spawn(outside(attempt));
         self.running.insert(task.id(), hold);
     }
 

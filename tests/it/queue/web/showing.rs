@@ -13,7 +13,7 @@ on_both_stores!(
     an_empty_queue_says_what_to_do,
     the_overview_counts_a_queue_of_many_parts,
     pages_have_each_job_once,
-    a_released_queue_is_shown_without_an_upgrade,
+    a_released_queue_is_shown,
     a_bad_parameter_is_named,
 );
 
@@ -94,9 +94,9 @@ async fn a_payload_keeps_its_numbers_and_a_huge_one_is_cut() {
     assert!(pages.get("/jobs").await.text.len() < 10_000);
 }
 
-async fn a_released_queue_is_shown_without_an_upgrade(store: Store) {
+async fn a_released_queue_is_shown(store: Store) {
     store.load_revision_0().await;
-    let pages = serve(&Queue::open_existing(&store.url).await.unwrap()).await;
+    let pages = serve(&store.open().await).await;
     pages.get("/").await.assert(200, "scripted");
     pages.get("/dead").await.assert(200, "1 job died of 1 cause");
     let ids = walk(&pages, "/jobs").await;
@@ -104,7 +104,6 @@ async fn a_released_queue_is_shown_without_an_upgrade(store: Store) {
     for id in ids {
         pages.get(&format!("/jobs/{id}")).await.assert(200, "Timeline");
     }
-    assert!(!store.has_table("retro_tasks").await);
     assert_eq!(pages.post("/pause?task=scripted", "").await.status, 303);
     pages.get("/").await.assert(200, "Resume");
 }

@@ -3,14 +3,13 @@
 use sqlx::{Connection as _, PgConnection};
 
 use super::link::in_doubt;
-use crate::queue::JobId;
 use crate::queue::store::failure::uncommitted;
 use crate::queue::store::session::Transaction;
-use crate::queue::store::{AsConnection, NewJob};
+use crate::queue::store::{AsConnection, Enqueued, NewJob};
 
 /// sqlx sends a statement and its arguments in two round trips, and only a transaction keeps a pooler
 /// from giving them to two servers. So a connection that is in none gets one.
-pub async fn insert_in(connection: &mut PgConnection, job: &NewJob) -> sqlx::Result<JobId> {
+pub async fn insert_in(connection: &mut PgConnection, job: &NewJob) -> sqlx::Result<Enqueued> {
     if is_in_transaction(connection).await.map_err(uncommitted)? {
         return Transaction::lent(connection.as_connection()).insert_one(job).await;
     }
@@ -28,6 +27,6 @@ async fn is_in_transaction(connection: &mut PgConnection) -> sqlx::Result<bool> 
     }
     let mut connection = connection.as_connection();
     connection.script("SELECT set_config('retro.probe', 'on', true)").await?;
-    let rows = connection.script("SELECT current_setting('retro.probe', true)").await?;
-    Ok(rows.first().is_some_and(|row| row.text(0).is_ok_and(|value| value == "on")))
+    let rows = connection.script("SELECT current_setting('retro.probe', true) AS probe").await?;
+    Ok(rows.first().is_some_and(|row| row.text("probe").is_ok_and(|value| value == "on")))
 }

@@ -13,36 +13,36 @@ use crate::sqlx::is_safe_to_retry;
 
 pub struct Link {
     /// `None` only while it is dropped.
-    holder: Option<Holder>,
+    source: Option<Source>,
     is_pooled: bool,
     is_in_transaction: bool,
 }
 
-enum Holder {
+enum Source {
     Pool(PoolConnection<Postgres>),
-    /// With the patience that its session was last set up for.
+    /// With the timeout that its session was last set up for.
     Worker(PgConnection, Option<Duration>),
 }
 
 impl Link {
     pub async fn from_pool(pool: &PgPool, is_pooled: bool) -> sqlx::Result<Self> {
-        Ok(Self::new(Holder::Pool(pool.acquire().await?), is_pooled))
+        Ok(Self::new(Source::Pool(pool.acquire().await?), is_pooled))
     }
 
     /// It belongs to the runtime that calls this.
     pub async fn dedicated(pool: &PgPool, is_pooled: bool) -> sqlx::Result<Self> {
         Ok(Self::new(
-            Holder::Worker(super::sibling(pool).acquire().await?.detach(), None),
+            Source::Worker(super::sibling(pool).acquire().await?.detach(), None),
             is_pooled,
         ))
     }
 
-    fn new(holder: Holder, is_pooled: bool) -> Self {
-        Self { holder: Some(holder), is_pooled, is_in_transaction: false }
+    fn new(source: Source, is_pooled: bool) -> Self {
+        Self { source: Some(source), is_pooled, is_in_transaction: false }
     }
 
     pub fn is_dedicated(&self) -> bool {
-        matches!(self.holder, Some(Holder::Worker(..)))
+        matches!(self.source, Some(Source::Worker(..)))
     }
 
     pub(in crate::queue::store) fn protocol(&self) -> Protocol {
@@ -50,9 +50,9 @@ impl Link {
     }
 
     pub fn connection(&mut self) -> &mut PgConnection {
-        match self.holder.as_mut().expect("only a drop takes it") {
-            Holder::Pool(connection) => connection,
-            Holder::Worker(connection, _) => connection,
+        match self.source.as_mut().expect("only a drop takes it") {
+            Source::Pool(connection) => connection,
+            Source::Worker(connection, _) => connection,
         }
     }
 
@@ -60,16 +60,16 @@ impl Link {
     ///
     /// A worker's own session has none unless it `must`, so that it holds no lock if the worker is
     /// paused.
-    pub async fn begin(&mut self, patience: Duration, must: bool) -> sqlx::Result<bool> {
-        if let (Some(Holder::Worker(connection, set_for)), false) =
-            (&mut self.holder, self.is_pooled)
+    pub async fn begin(&mut self, timeout: Duration, must: bool) -> sqlx::Result<bool> {
+        if let (Some(Source::Worker(connection, set_for)), false) =
+            (&mut self.source, self.is_pooled)
         {
-            if *set_for != Some(patience) {
-                let script = settings("SESSION", patience)
+            if *set_for != Some(timeout) {
+                let script = settings("SESSION", timeout)
                     + "SET default_transaction_isolation = 'read committed';
                        SET plan_cache_mode = force_generic_plan";
                 connection.as_connection().script(&script).await?;
-                *set_for = Some(patience);
+                *set_for = Some(timeout);
             }
             if must {
                 connection.as_connection().script("BEGIN").await?;
@@ -77,9 +77,9 @@ impl Link {
             return Ok(must);
         }
         self.is_in_transaction = true;
-        // Whatever the server's default, a statement must see what a lock's last holder wrote.
+        // Whatever the server's default, a statement must see what a lock's last source wrote.
         let script =
-            format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings("LOCAL", patience));
+            format!("BEGIN ISOLATION LEVEL READ COMMITTED; {}", settings("LOCAL", timeout));
         self.connection().as_connection().script(&script).await?;
         Ok(true)
     }
@@ -91,7 +91,7 @@ impl Link {
     }
 
     pub async fn close(mut self) {
-        if let Some(Holder::Worker(connection, _)) = self.holder.take() {
+        if let Some(Source::Worker(connection, _)) = self.source.take() {
             let _ = connection.close().await;
         }
     }
@@ -101,7 +101,7 @@ impl Link {
 /// a silent one too.
 impl Drop for Link {
     fn drop(&mut self) {
-        if let (Some(Holder::Pool(connection)), true) = (self.holder.take(), self.is_in_transaction)
+        if let (Some(Source::Pool(connection)), true) = (self.source.take(), self.is_in_transaction)
         {
             drop(connection.detach());
         }
@@ -126,10 +126,10 @@ pub(super) fn in_doubt(error: sqlx::Error) -> sqlx::Error {
 ///
 /// A queue's size swings faster than its statistics follow, and a plan made while it was small
 /// would scan it once it is large. The other settings leave only index lookups.
-fn settings(scope: &str, patience: Duration) -> String {
+fn settings(scope: &str, timeout: Duration) -> String {
     // Zero is no limit.
     let millis = |time: Duration| i32::try_from(time.as_millis().max(1)).unwrap_or(0);
-    let (statement, idle) = (millis(patience - patience / 10), millis(patience));
+    let (statement, idle) = (millis(timeout - timeout / 10), millis(timeout));
     format!(
         "SET {scope} statement_timeout = {statement};
         SET {scope} idle_in_transaction_session_timeout = {idle};

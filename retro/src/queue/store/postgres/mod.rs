@@ -1,6 +1,5 @@
 //! What is particular to PostgreSQL.
 
-mod dialect;
 mod lent;
 mod link;
 mod notifications;
@@ -12,14 +11,25 @@ use std::time::Duration;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
 use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool};
 
-pub use dialect::{DIALECT, STATEMENTS};
 pub use lent::insert_in;
 pub use link::Link;
 pub(super) use notifications::{listen, notify};
 
 use super::failure::within;
-use super::{Access, AsConnection, Connection, IntoStore, Pool, Row, Store};
+use super::{Access, AsConnection, Connection, Database, IntoStore, Pool, Row, Store};
 use crate::queue::Error;
+
+pub static DATABASE: Database = Database {
+    name: "PostgreSQL",
+    migrations: &[
+        include_str!("../migrations/1.postgres.sql"),
+        include_str!("../migrations/1.1.postgres.sql"),
+        include_str!("../migrations/2.postgres.sql"),
+    ],
+    // For the jobs that nothing announces, such as those of `enqueue_in`.
+    poll_interval: Duration::from_millis(200),
+    has_row_locks: true,
+};
 
 /// A pool retries a refused connection for this long.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,12 +64,12 @@ async fn drops_search_path(options: &PgConnectOptions) -> sqlx::Result<bool> {
 
 /// Learns what is at the other end.
 pub async fn survey(pool: &PgPool, store: &mut Store) -> sqlx::Result<()> {
-    const FACTS: &str =
-        "SELECT current_setting('server_version_num')::bigint, current_setting('server_encoding')";
+    const FACTS: &str = "SELECT current_setting('server_version_num')::bigint AS version,
+        current_setting('server_encoding') AS encoding";
     store.server.is_pooled = store.server.is_pooled || !is_direct(&pool.connect_options()).await;
     for row in pool.acquire().await?.as_connection().script(FACTS).await? {
-        store.server.is_too_old = row.integer(0)? < 12_00_00;
-        store.server.wants_ascii = row.text(1)? != "UTF8";
+        store.server.is_too_old = row.integer("version")? < 12_00_00;
+        store.server.wants_ascii = row.text("encoding")? != "UTF8";
     }
     Ok(())
 }
@@ -71,7 +81,9 @@ async fn is_direct(options: &PgConnectOptions) -> bool {
         let mut connection = marked.connect().await?;
         let rows = connection.as_connection().script("SHOW retro.direct").await?;
         connection.close().await?;
-        Ok(rows.first().is_some_and(|row| row.text(0).is_ok_and(|value| value == "on")))
+        Ok(rows
+            .first()
+            .is_some_and(|row| row.text("retro.direct").is_ok_and(|value| value == "on")))
     });
     answer.await.unwrap_or(false)
 }

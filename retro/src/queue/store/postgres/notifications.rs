@@ -19,9 +19,9 @@ const CHECK: Duration = Duration::from_secs(2);
 /// flushed, and this one has nothing to flush.
 pub(in crate::queue::store) async fn notify(
     mut session: Session,
-    patience: Duration,
+    timeout: Duration,
 ) -> sqlx::Result<()> {
-    let mut transaction = session.begin(Intent::Write, patience).await?;
+    let mut transaction = session.begin(Intent::Write, timeout).await?;
     transaction.script(&format!("NOTIFY {CHANNEL}")).await?;
     transaction.commit().await
 }

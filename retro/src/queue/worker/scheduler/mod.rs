@@ -1,5 +1,8 @@
 //! Decides what a worker claims, starts and hands back. It has no I/O and no clock: events come in
 //! with the time since the worker began, and orders go out.
+//!
+//! Call `handle` for each event, then `next_move` until it gives none, then `next_order`. Then sleep
+//! until an event comes or `alarm` is reached, and start over, until `is_done`.
 
 mod pace;
 #[cfg(test)]
@@ -15,6 +18,9 @@ use self::suspects::Suspects;
 /// The pause when a job is due but someone else has its row locked.
 const CONTENTION_PAUSE: Duration = Duration::from_millis(10);
 
+/// How often a lent slot asks again for an awaited job that could not be claimed.
+const LOAN_PAUSE: Duration = Duration::from_millis(50);
+
 /// A job that has not started after this goes back, as another worker may be idle.
 const LONGEST_HOLD: Duration = Duration::from_millis(250);
 
@@ -24,12 +30,14 @@ pub enum Event<J> {
     /// The leases were renewed. Nothing is claimed before that has worked once.
     Renewed,
     Stopping,
+    /// This many running attempts are waiting for other jobs, and lend them their slots.
+    Lent(usize),
     /// How long until a job of each kind is due.
-    Looked {
+    Polled {
         ordinary: Option<Duration>,
         suspect: Option<Duration>,
     },
-    LookFailed,
+    PollFailed,
     /// `claimed` is `None` if the claim failed. The worker no longer holds `recorded` jobs.
     Exchanged {
         claimed: Option<Vec<Fetched<J>>>,
@@ -58,7 +66,7 @@ pub enum Move<J> {
 /// For the database. The next one comes only after this one's event.
 #[derive(Clone, Copy)]
 pub enum Order {
-    Look,
+    Poll,
     /// Send the next batch of results, and claim.
     Exchange(Request),
 }
@@ -71,6 +79,8 @@ pub struct Request {
     pub free: usize,
     pub bytes_ahead: usize,
     pub is_for_suspect: bool,
+    /// It is for lent slots, so it may take only the jobs that their attempts wait for.
+    pub is_for_awaited: bool,
     /// The claim may take effect although the results beside it do not.
     pub is_independent: bool,
 }
@@ -82,14 +92,18 @@ pub struct Scheduler<J> {
     waiting: VecDeque<(Fetched<J>, Duration)>,
     waiting_bytes: usize,
     running: usize,
+    lent: usize,
+    /// Claimed for lent slots. They start at once.
+    awaited: Vec<J>,
+    next_loan: Duration,
     unrecorded: usize,
-    errand: Option<Order>,
+    order: Option<Order>,
     /// An ordinary job is believed to be due.
     has_backlog: bool,
     /// The last claim was made for its own sake, and got nothing.
     is_contended: bool,
-    next_look: Duration,
-    last_look: Duration,
+    next_poll: Duration,
+    last_poll: Duration,
     suspects: Suspects,
     pace: Pace,
     fetches_ahead: bool,
@@ -107,12 +121,15 @@ impl<J> Scheduler<J> {
             waiting: VecDeque::new(),
             waiting_bytes: 0,
             running: 0,
+            lent: 0,
+            awaited: Vec::new(),
+            next_loan: Duration::ZERO,
             unrecorded: 0,
-            errand: None,
+            order: None,
             has_backlog: false,
             is_contended: false,
-            next_look: Duration::ZERO,
-            last_look: Duration::ZERO,
+            next_poll: Duration::ZERO,
+            last_poll: Duration::ZERO,
             suspects: Suspects::default(),
             pace: Pace::default(),
             fetches_ahead,
@@ -127,9 +144,10 @@ impl<J> Scheduler<J> {
         match event {
             Event::Woken => self.has_backlog = true,
             Event::Renewed => self.can_renew = true,
+            Event::Lent(slots) => (self.lent, self.next_loan) = (slots, now),
             Event::Stopping => self.is_stopping = true,
-            Event::Looked { ordinary, suspect } => self.looked(now, ordinary, suspect),
-            Event::LookFailed => (self.errand, self.last_look) = (None, now),
+            Event::Polled { ordinary, suspect } => self.polled(now, ordinary, suspect),
+            Event::PollFailed => (self.order, self.last_poll) = (None, now),
             Event::Exchanged { claimed, recorded } => self.exchanged(now, claimed, recorded),
             Event::Ended { is_suspect } => {
                 self.pace.ended();
@@ -137,13 +155,13 @@ impl<J> Scheduler<J> {
                 self.unrecorded += 1;
                 if is_suspect {
                     self.suspects.ended(now);
-                    self.next_look = now;
+                    self.next_poll = now;
                 }
             }
         }
     }
 
-    fn looked(&mut self, now: Duration, ordinary: Option<Duration>, suspect: Option<Duration>) {
+    fn polled(&mut self, now: Duration, ordinary: Option<Duration>, suspect: Option<Duration>) {
         let is_contended = std::mem::take(&mut self.is_contended);
         let until = |due: Option<Duration>| match due {
             Some(Duration::ZERO) if is_contended => CONTENTION_PAUSE,
@@ -152,14 +170,14 @@ impl<J> Scheduler<J> {
         let (ordinary, suspect) = (until(ordinary), until(suspect));
         self.has_backlog |= ordinary.is_zero();
         let suspect =
-            if self.suspects.looked(now, suspect.is_zero()) { CONTENTION_PAUSE } else { suspect };
+            if self.suspects.polled(now, suspect.is_zero()) { CONTENTION_PAUSE } else { suspect };
         let coming = [ordinary, suspect].into_iter().filter(|wait| !wait.is_zero());
-        self.next_look = now + coming.fold(self.poll_interval, Duration::min);
-        (self.errand, self.last_look) = (None, now);
+        self.next_poll = now + coming.fold(self.poll_interval, Duration::min);
+        (self.order, self.last_poll) = (None, now);
     }
 
     fn exchanged(&mut self, now: Duration, claimed: Option<Vec<Fetched<J>>>, recorded: usize) {
-        let Some(Order::Exchange(request)) = self.errand.take() else { return };
+        let Some(Order::Exchange(request)) = self.order.take() else { return };
         self.unrecorded -= recorded;
         self.is_recording = recorded > 0 || (self.is_recording && self.unrecorded == 0);
         let Some(claimed) = claimed else {
@@ -167,19 +185,25 @@ impl<J> Scheduler<J> {
             return;
         };
         self.is_contended = request.most > 0 && claimed.is_empty() && recorded == 0;
-        if request.is_for_suspect {
+        if request.is_for_awaited {
+            self.next_loan = if claimed.is_empty() { now + LOAN_PAUSE } else { now };
+        } else if request.is_for_suspect {
             self.suspects.claimed(now, claimed.first().map(|suspect| suspect.is_last_chance));
-            self.next_look = now;
+            self.next_poll = now;
         } else if request.most > 0 && claimed.len() >= request.most {
             self.has_backlog = true;
         } else {
             // The backlog has ended, or a retry that was just recorded may be due soon.
-            self.next_look = now;
+            self.next_poll = now;
         }
         if let Some(largest) = claimed.iter().map(|fetched| fetched.bytes).max() {
             self.pace.claimed(largest);
         }
         for fetched in claimed {
+            if request.is_for_awaited && fetched.is_startable {
+                self.awaited.push(fetched.job);
+                continue;
+            }
             self.waiting_bytes += fetched.bytes;
             if fetched.has_lapsed {
                 self.pace.forget();
@@ -193,8 +217,12 @@ impl<J> Scheduler<J> {
 
     /// What to do with the next job that is in hand.
     pub fn next_move(&mut self, now: Duration) -> Option<Move<J>> {
+        if let Some(job) = self.awaited.pop() {
+            self.running += 1;
+            return Some(Move::Start(job));
+        }
         let goes_back = self.waiting.front()?.1 <= now || self.is_stopping;
-        if !goes_back && self.running == self.concurrency {
+        if !goes_back && self.running >= self.concurrency {
             return None;
         }
         let (Fetched { job, bytes, is_suspect, .. }, _) = self.waiting.pop_front()?;
@@ -214,21 +242,32 @@ impl<J> Scheduler<J> {
 
     /// What to ask of the database, once no move is left. `batch` gives the number of results that
     /// an exchange would carry.
-    pub fn next_errand(&mut self, now: Duration, batch: impl FnOnce() -> usize) -> Option<Order> {
-        if self.errand.is_some() {
+    pub fn next_order(&mut self, now: Duration, batch: impl FnOnce() -> usize) -> Option<Order> {
+        if self.order.is_some() {
             return None;
         }
         self.suspects.advance(now);
         self.pace.pass(now, self.running);
+        if let (most @ 1.., true) = (self.lent_room(), now >= self.next_loan) {
+            let for_loans = Request {
+                most,
+                free: most,
+                is_for_suspect: false,
+                is_for_awaited: true,
+                ..self.request(now, 0)
+            };
+            self.order = Some(Order::Exchange(for_loans));
+            return self.order;
+        }
         if self.is_stocked() {
             return None;
         }
         // Results go first, but a steady trickle of them must not hide a suspect for ever.
-        let is_blind = now >= self.last_look + self.poll_interval;
-        let wants_look = self.wants_look() && now >= self.next_look;
-        if wants_look && (is_blind || self.unrecorded == 0) {
-            self.errand = Some(Order::Look);
-            return self.errand;
+        let is_blind = now >= self.last_poll + self.poll_interval;
+        let wants_poll = self.wants_poll() && now >= self.next_poll;
+        if wants_poll && (is_blind || self.unrecorded == 0) {
+            self.order = Some(Order::Poll);
+            return self.order;
         }
         let request = self.request(now, batch());
         let wants_claim = request.most > 0
@@ -239,9 +278,9 @@ impl<J> Scheduler<J> {
                 self.has_backlog = false;
                 self.suspects.others_had_a_turn();
             }
-            self.errand = Some(Order::Exchange(request));
+            self.order = Some(Order::Exchange(request));
         }
-        self.errand
+        self.order
     }
 
     fn request(&self, now: Duration, batch: usize) -> Request {
@@ -260,7 +299,15 @@ impl<J> Scheduler<J> {
         // Results that keep failing to be recorded must not let claims pile up behind them.
         let is_independent = busy + self.unrecorded <= capacity;
         let bytes_ahead = MOST_BYTES.saturating_sub(self.waiting_bytes);
-        Request { most, free, bytes_ahead, is_for_suspect, is_independent }
+        Request { most, free, bytes_ahead, is_for_suspect, is_for_awaited: false, is_independent }
+    }
+
+    /// The lent slots that are free. They are used only once the worker's own are all taken.
+    fn lent_room(&self) -> usize {
+        match self.running.checked_sub(self.concurrency) {
+            Some(in_use) if !self.is_stopping => self.lent.saturating_sub(in_use),
+            _ => 0,
+        }
     }
 
     fn jobs_ahead(&self) -> usize {
@@ -280,7 +327,7 @@ impl<J> Scheduler<J> {
         (1..2 * self.waiting.len()).contains(&self.jobs_ahead())
     }
 
-    fn wants_look(&self) -> bool {
+    fn wants_poll(&self) -> bool {
         !self.is_stopping
             && !self.is_stocked()
             && self.running + self.waiting.len() < self.capacity()
@@ -288,9 +335,13 @@ impl<J> Scheduler<J> {
 
     /// When to ask for orders again, if nothing happens first.
     pub fn alarm(&self, now: Duration) -> Option<Duration> {
-        let look = (self.errand.is_none() && self.wants_look()).then_some(self.next_look);
+        let look = (self.order.is_none() && self.wants_poll()).then_some(self.next_poll);
         let hand_back = self.waiting.front().map(|(_, at)| *at);
-        [look, hand_back, self.suspects.alarm().filter(|at| *at > now)].into_iter().flatten().min()
+        let loan = (self.order.is_none() && self.lent_room() > 0).then_some(self.next_loan);
+        [look, hand_back, loan, self.suspects.alarm().filter(|at| *at > now)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -301,6 +352,6 @@ impl<J> Scheduler<J> {
     pub fn is_done(&self) -> bool {
         self.is_stopping
             && self.waiting.len() + self.running + self.unrecorded == 0
-            && !matches!(self.errand, Some(Order::Exchange(_)))
+            && !matches!(self.order, Some(Order::Exchange(_)))
     }
 }

@@ -40,7 +40,7 @@ impl Pace {
         self.largest_job = largest_job;
     }
 
-    /// What it measured has misled it.
+    /// Discards the measured rate. Called when a job had to be handed back, or has lapsed.
     pub fn forget(&mut self) {
         self.ended = 0.0;
     }

@@ -33,7 +33,7 @@ enum Stage {
 
 impl Suspects {
     /// Says whether a suspect is due that only the others' turn keeps waiting.
-    pub fn looked(&mut self, now: Duration, is_due: bool) -> bool {
+    pub fn polled(&mut self, now: Duration, is_due: bool) -> bool {
         match self.stage {
             Stage::Open if is_due && !self.is_running => {
                 if self.owes_turn || now < self.not_before {

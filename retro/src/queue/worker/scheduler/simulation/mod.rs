@@ -10,12 +10,12 @@ use rand::{RngExt, SeedableRng};
 
 use self::controls::{Controls, Task};
 use super::{Event, Fetched, Move, Order, Request, Scheduler};
-use crate::queue::worker::streak::{Streak, heartbeat};
+use crate::queue::worker::uptime::{Uptime, heartbeat, warm_up};
 
 const TICK: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_millis(200);
 const LEASE: Duration = Duration::from_secs(2);
-/// A poll, a look and a claim, each behind one errand that was under way.
+/// A poll, a look and a claim, each behind one order that was under way.
 const LONGEST_IDLE: Duration = Duration::from_millis(600);
 /// Clearing for a suspect, and then watching it.
 const SUSPECTS_PAUSE: Duration = Duration::from_secs(4);
@@ -62,9 +62,9 @@ struct Worker {
     /// With whether each has run.
     results: Vec<(Delivery, bool)>,
     held: Vec<Delivery>,
-    errand: Option<(Order, usize)>,
+    order: Option<(Order, usize)>,
     alarm: Option<Duration>,
-    streak: Streak,
+    uptime: Uptime,
     next_beat: Duration,
     paused_until: Duration,
     idle_for: Duration,
@@ -79,9 +79,9 @@ impl Worker {
             running: Vec::new(),
             results: Vec::new(),
             held: Vec::new(),
-            errand: None,
+            order: None,
             alarm: Some(Duration::ZERO),
-            streak: Streak::new(LEASE),
+            uptime: Uptime::new(LEASE),
             next_beat: Duration::ZERO,
             paused_until: Duration::ZERO,
             idle_for: Duration::ZERO,
@@ -217,7 +217,7 @@ impl World<'_> {
     fn step(&mut self, worker: &mut Worker) {
         let now = self.now;
         let mut events = Vec::from_iter(self.beat(worker));
-        events.extend(worker.errand.take().map(|errand| self.answer(worker, errand)));
+        events.extend(worker.order.take().map(|order| self.answer(worker, order)));
         loop {
             let ended: Vec<_>;
             (ended, worker.running) = worker.running.iter().partition(|(_, end)| *end <= now);
@@ -247,7 +247,7 @@ impl World<'_> {
             worker.alarm = Some(now);
         }
         let batch = worker.results.len();
-        worker.errand = worker.scheduler.next_errand(now, || batch).map(|order| (order, batch));
+        worker.order = worker.scheduler.next_order(now, || batch).map(|order| (order, batch));
         worker.alarm = worker.scheduler.alarm(now);
     }
 
@@ -276,12 +276,12 @@ impl World<'_> {
         self.tally.suspects += u32::from(delivery.lapses >= 3);
     }
 
-    /// Renews, and reaps when the streak allows.
+    /// Renews, and reaps when the uptime allows.
     fn beat(&mut self, worker: &mut Worker) -> Option<Event<Delivery>> {
         if self.now < worker.next_beat {
             return None;
         } else if self.now < self.down_until {
-            worker.streak.failed();
+            worker.uptime.failed();
             worker.next_beat = self.now + self.ticks(10);
             return None;
         }
@@ -291,7 +291,7 @@ impl World<'_> {
                 self.rows[held.job].due_at = self.now + LEASE;
             }
         }
-        let may_reap = worker.streak.succeeded(self.now);
+        let may_reap = worker.uptime.succeeded(self.now) >= warm_up(LEASE);
         for (job, row) in self.rows.iter_mut().enumerate().filter(|_| may_reap) {
             if row.state == State::Running && row.due_at <= self.now {
                 assert!(self.excused.contains(&(job, row.token)), "reaped from a healthy worker");
@@ -305,9 +305,9 @@ impl World<'_> {
 
     fn answer(&mut self, worker: &mut Worker, (order, batch): (Order, usize)) -> Event<Delivery> {
         let request = match order {
-            Order::Look if self.now < self.down_until => return Event::LookFailed,
-            Order::Look => {
-                return Event::Looked {
+            Order::Poll if self.now < self.down_until => return Event::PollFailed,
+            Order::Poll => {
+                return Event::Polled {
                     ordinary: self.until_due(false),
                     suspect: self.until_due(true),
                 };
@@ -388,8 +388,7 @@ impl World<'_> {
             "held too long"
         );
         assert!(waiting().map(|job| job.bytes).sum::<usize>() <= 16 << 20, "too many bytes held");
-        let is_stuck =
-            worker.errand.is_none() && worker.results.iter().any(|(_, has_run)| !has_run);
+        let is_stuck = worker.order.is_none() && worker.results.iter().any(|(_, has_run)| !has_run);
         assert!(!is_stuck || !worker.scheduler.waiting.is_empty(), "a hand-back is not sent");
     }
 

@@ -1,7 +1,7 @@
 //! How long a worker's writes have gone through without a break. It reads no clock.
 //!
-//! A lease that lapsed while nobody could write says nothing about its owner. So a worker reaps
-//! only once owners have had time to get back.
+//! A lease that lapsed while nobody could write says nothing about its owner. So a worker counts
+//! another's silence only for as long as it could write itself.
 
 use std::time::Duration;
 
@@ -14,13 +14,18 @@ pub fn heartbeat(lease: Duration) -> Duration {
     LONGEST_HEARTBEAT.min(lease / 4)
 }
 
-pub struct Streak {
+/// The time in which a worker with this lease is back after an outage.
+pub fn warm_up(lease: Duration) -> Duration {
+    LONGEST_WARM_UP.min(lease)
+}
+
+pub struct Uptime {
     lease: Duration,
     /// When its first write ended, and its last.
     span: Option<(Duration, Duration)>,
 }
 
-impl Streak {
+impl Uptime {
     pub fn new(lease: Duration) -> Self {
         Self { lease, span: None }
     }
@@ -29,14 +34,12 @@ impl Streak {
         self.span = None;
     }
 
-    /// Says whether the worker may reap what had lapsed at this write.
-    ///
-    /// One that ends late was held up, or the worker was, and is a break too.
-    pub fn succeeded(&mut self, now: Duration) -> bool {
+    /// Gives the uptime. A write that ends late was held up, or the worker was, and is a break too.
+    pub fn succeeded(&mut self, now: Duration) -> Duration {
         let longest_gap = Duration::from_secs(2).min(self.lease / 2);
         let unbroken = self.span.filter(|(_, last)| now - *last <= longest_gap);
         let first = unbroken.map_or(now, |(first, _)| first);
         self.span = Some((first, now));
-        now - first >= LONGEST_WARM_UP.min(self.lease)
+        now - first
     }
 }

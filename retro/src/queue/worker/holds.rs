@@ -1,0 +1,52 @@
+//! Every job in a worker's hands, from its claim until its result is recorded.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crate::queue::store::{Activity, Lease};
+use crate::queue::task::Hold;
+
+/// A worker's row names this many of its running jobs.
+const NAMED_JOBS: usize = 20;
+
+#[derive(Clone, Default)]
+pub struct Holds(Arc<Mutex<Held>>);
+
+#[derive(Default)]
+pub struct Held {
+    pub jobs: HashMap<Lease, Arc<Hold>>,
+    /// Claims whose commit has been asked for, with when. If its answer never comes, the jobs may be
+    /// the worker's all the same, and must lapse.
+    pub unconfirmed: HashMap<Lease, Instant>,
+    pub open_breakers: Vec<(String, Option<String>)>,
+}
+
+impl Holds {
+    pub fn lock(&self) -> MutexGuard<'_, Held> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Held {
+    /// The deliveries that the worker has not got on with for a whole lease.
+    pub fn overdue(&self, lease: Duration) -> Vec<Lease> {
+        let now = Instant::now();
+        let hung = self.jobs.iter().filter(|(_, hold)| !hold.is_renewed(now, lease));
+        let lost = self.unconfirmed.iter().filter(|(_, since)| now - **since > lease);
+        hung.map(|(lease, _)| *lease).chain(lost.map(|(lease, _)| *lease)).collect()
+    }
+
+    pub fn activity(&self) -> Activity {
+        let mut running: Vec<_> =
+            self.jobs.values().filter(|it| it.is_running()).map(|it| &it.job).collect();
+        running.sort_unstable_by_key(|job| (job.claimed_at, job.id));
+        let mut activity =
+            Activity { open_breakers: self.open_breakers.clone(), ..Activity::default() };
+        activity.oldest = running.iter().take(NAMED_JOBS).map(|job| job.id).collect();
+        for job in running {
+            activity.running.entry(job.task.to_owned()).or_insert((0, job.claimed_at)).0 += 1;
+        }
+        activity
+    }
+}

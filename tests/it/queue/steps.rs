@@ -1,0 +1,228 @@
+//! Steps, `then`, and draining a queue in a test.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use retro::CancellationToken;
+use retro::queue::{DeadReason, JobState, Queue, Worker};
+use retro_tests::script::{millis, secs};
+use retro_tests::store::{Store, reaches, start};
+use retro_tests::{eventually, on_both_stores};
+
+use super::{failure, last_error};
+
+on_both_stores!(
+    a_retry_and_a_replay_resume_at_the_step_that_failed,
+    a_bad_step_makes_a_dead_letter_that_names_it,
+    a_worker_that_has_lost_its_job_records_no_step,
+    through_crashes_no_step_that_has_returned_runs_again,
+);
+
+#[derive(Default)]
+struct Shop {
+    effects: Mutex<Vec<(u64, &'static str)>>,
+    returned: Mutex<HashSet<(u64, &'static str)>>,
+    gate: CancellationToken,
+}
+
+impl Shop {
+    /// It fails if its step has returned before.
+    async fn effect(&self, order: u64, name: &'static str) -> Result<u64, String> {
+        assert!(!self.returned.lock().unwrap().contains(&(order, name)), "{name} ran again");
+        self.effects.lock().unwrap().push((order, name));
+        tokio::time::sleep(millis(1)).await;
+        Ok(order + name.len() as u64)
+    }
+
+    fn names(&self) -> Vec<&'static str> {
+        self.effects.lock().unwrap().iter().map(|(_, name)| *name).collect()
+    }
+}
+
+#[retro::task(on = _ => constant(1ms).max_retries(1), attempt = attempt)]
+async fn fulfil(#[state] shop: &Shop, order: u64, failures: u64) -> Result<u64, String> {
+    let mut total = 0;
+    attempt.then(mail::job(order).unique(order.to_string()));
+    for name in ["charge", "invoice", "ship"] {
+        let is_down = name == "ship" && attempt.number() <= failures && !shop.gate.is_cancelled();
+        total += attempt
+            .step(
+                name,
+                async || if is_down { Err("down".into()) } else { shop.effect(order, name).await },
+            )
+            .await?;
+        shop.returned.lock().unwrap().insert((order, name));
+    }
+    Ok(total)
+}
+
+#[retro::task(on = _ => stop)]
+async fn mail(order: u64) -> Result<u64, String> {
+    Ok(order)
+}
+
+async fn a_retry_and_a_replay_resume_at_the_step_that_failed(store: Store) {
+    let (queue, shop) = (store.open().await, Arc::new(Shop::default()));
+    let _running = start(Worker::new(&queue).register(fulfil::handler(Arc::clone(&shop))));
+    let job = queue.enqueue(fulfil::job(100, 9)).await.unwrap();
+    assert_eq!(failure(&job).await.steps(), ["charge", "invoice"]);
+    assert!(queue.successors(job.id()).await.unwrap().is_empty());
+
+    shop.returned.lock().unwrap().clear();
+    queue.forget_steps(&[job.id()]).await.unwrap();
+    queue.replay(job.id()).await.unwrap();
+    failure(&job).await;
+    shop.gate.cancel();
+    queue.replay(job.id()).await.unwrap();
+    assert_eq!(job.wait().await.unwrap(), 317);
+    assert_eq!(shop.names(), ["charge", "invoice", "charge", "invoice", "ship"]);
+    let [next] = queue.successors(job.id()).await.unwrap()[..] else { panic!() };
+    assert_eq!(queue.inspect(next).await.unwrap().payload(), r#"{"order":100}"#);
+}
+
+#[retro::task(on = _ => constant(1ms).max_retries(1), attempt = attempt)]
+async fn mistaken(mistake: String) -> Result<(), String> {
+    let step = |name: &str, value: f64| {
+        attempt.step(name.to_owned(), move || async move { Ok::<_, String>(value) })
+    };
+    match (&*mistake, attempt.number()) {
+        ("twice", _) => _ = tokio::try_join!(step("a", 1.0), step("a", 2.0))?,
+        ("nan", _) => _ = step("a", f64::NAN).await?,
+        ("large", _) => _ = attempt.step("a", async || Ok::<_, String>("x".repeat(20_000))).await?,
+        ("many", _) => {
+            _ = futures_util::future::try_join_all((0..1_001).map(|it| step(&it.to_string(), 0.0)))
+                .await?
+        }
+        ("then", _) => attempt.then(mail::job(0).unique("k".repeat(999))),
+        (_, 1) => return Err(step("a", 0.5).await?.to_string()),
+        _ => _ = attempt.step("a", async || Ok::<_, String>(true)).await?,
+    }
+    Ok(())
+}
+
+async fn a_bad_step_makes_a_dead_letter_that_names_it(store: Store) {
+    let queue = store.open().await.max_payload(16_000);
+    let running = start(Worker::new(&queue).register(mistaken::handler()));
+    let cases = [
+        ("twice", "the step `a` is used twice"),
+        ("nan", "the step `a` has a value that does not encode"),
+        ("large", "over the limit of 16000"),
+        ("many", "the step `1000` is one more than the 1000"),
+        ("retyped", "the step `a` has a stored value that"),
+        ("then", "a job of its `then` cannot be stored"),
+    ];
+    for (mistake, text) in cases {
+        let dead = failure(&queue.enqueue(mistaken::job(mistake.into())).await.unwrap()).await;
+        let reason = if mistake == "then" { DeadReason::BadOutput } else { DeadReason::BadStep };
+        assert!(dead.reason() == Some(reason) && last_error(&dead).contains(text), "{dead}");
+    }
+    running.stop().await.unwrap();
+}
+
+#[retro::task(on = _ => stop, attempt = attempt)]
+async fn gated(#[state] shop: &Shop) -> Result<(), String> {
+    shop.effect(0, "before").await?;
+    attempt.step("late", async || Ok::<_, String>(shop.gate.cancelled().await)).await?;
+    shop.effect(0, "after").await.map(drop)
+}
+
+async fn a_worker_that_has_lost_its_job_records_no_step(store: Store) {
+    let (queue, shop) = (store.open().await, Arc::new(Shop::default()));
+    let running = start(Worker::new(&queue).register(gated::handler(Arc::clone(&shop))));
+    let job = queue.enqueue(gated::job()).await.unwrap();
+    eventually("it starts", async || shop.names() == ["before"]).await;
+    store.connect().await.run("UPDATE retro_jobs SET delivery = 1").await;
+    shop.gate.cancel();
+    running.stop().await.unwrap();
+    assert!(
+        queue.inspect(job.id()).await.unwrap().steps().is_empty() && shop.names() == ["before"]
+    );
+}
+
+async fn through_crashes_no_step_that_has_returned_runs_again(store: Store) {
+    const JOBS: u64 = 2_000;
+    let (queue, shop) = (store.open().await, Arc::new(Shop::default()));
+    let jobs =
+        queue.enqueue_all((0..JOBS).map(|order| fulfil::job(order, order % 2))).await.unwrap();
+    let worker = Worker::new(&queue)
+        .register(fulfil::handler(Arc::clone(&shop)))
+        .concurrency(64)
+        .lease(secs(2));
+    let mut workers = [(); 2].map(|()| start(worker.clone()));
+    for crash in 1..=4 {
+        eventually("they go on", async || shop.effects.lock().unwrap().len() > crash * 1_000).await;
+        match crash {
+            3 => store.outage(tokio::time::sleep(millis(300))).await,
+            _ => workers[crash % 2] = start(worker.clone()),
+        }
+    }
+    for job in jobs.iter().rev() {
+        job.wait().await.unwrap();
+    }
+    let successors = "SELECT count(DISTINCT parent) FROM retro_jobs UNION ALL SELECT count(parent) FROM retro_jobs";
+    assert_eq!(store.connect().await.numbers(successors).await, [JOBS as i64; 2]);
+}
+
+#[tokio::test]
+async fn called_directly_a_step_only_runs() {
+    let shop = Shop::default();
+    assert_eq!(fulfil(&shop, 100, 0).await, Ok(317));
+}
+
+#[tokio::test]
+async fn a_successor_may_have_its_parents_unique_key() {
+    #[retro::task(on = _ => stop, attempt = attempt)]
+    async fn countdown(left: u8) -> Result<(), String> {
+        if left > 0 {
+            attempt.then(countdown::job(left - 1).unique("k"));
+        }
+        Ok(())
+    }
+    let queue = Queue::open("sqlite::memory:").await.unwrap();
+    queue.enqueue(countdown::job(2).unique("k")).await.unwrap();
+    let _running = start(Worker::new(&queue).register(countdown::handler()));
+    eventually("the third is stored", async || queue.inspect(3.into()).await.is_ok()).await;
+    reaches(&queue.handle::<()>(3.into()).await.unwrap(), JobState::Succeeded).await;
+}
+
+#[cfg(feature = "test-util")]
+mod draining {
+    use retro::queue::Error;
+
+    use super::*;
+
+    on_both_stores!(it_skips_every_wait_but_counts_it);
+
+    #[retro::task(
+        on = _ => constant(1h),
+        max_duration = hours.map(|hours| secs(hours * 3_600)),
+        rate_limit = (1, 1d),
+        breaker = retro::Breaker::new(1, 1, std::time::Duration::from_secs(86_400)),
+    )]
+    async fn hopeless(hours: Option<u64>) -> Result<(), String> {
+        Err(format!("down for {hours:?}"))
+    }
+
+    async fn it_skips_every_wait_but_counts_it(store: Store) {
+        let queue = store.open().await;
+        let dying = queue.enqueue(hopeless::job(Some(5)).delay(secs(86_400))).await.unwrap();
+        queue.enqueue(fulfil::job(1, 1)).await.unwrap();
+        queue.pause("mail").await.unwrap();
+        let worker = Worker::new(&queue).register(hopeless::handler()).register(mail::handler());
+        worker.register(fulfil::handler(Shop::default())).drain().await.unwrap();
+        let dead = failure(&dying).await;
+        assert_eq!((dead.reason(), dead.attempts()), (Some(DeadReason::MaxDuration), 5));
+        assert_eq!(
+            queue.list(Some("mail"), Some(JobState::Succeeded), None, 9).await.unwrap().len(),
+            1
+        );
+    }
+
+    #[tokio::test]
+    async fn it_stops_a_retry_that_never_ends() {
+        let queue = Queue::open("sqlite::memory:").await.unwrap();
+        queue.enqueue_all(vec![hopeless::job(None); 100]).await.unwrap();
+        let drained = Worker::new(&queue).register(hopeless::handler()).drain().await;
+        assert!(matches!(drained, Err(Error::NeverDrains(100))), "{drained:?}");
+    }
+}
