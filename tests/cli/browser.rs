@@ -88,7 +88,7 @@ async fn reads_everything(browser: &Browser) {
     shows(browser, "#timeline", "Attempt 2 failed").await;
     shows(browser, "#timeline", &marked("cause")).await;
 
-    browser.fill("[name=id]", "8").await;
+    browser.fill("#search", "8").await;
     browser.enter().await;
     shows(browser, "#payload dt", &marked("key")).await;
     shows(browser, "#payload dd", "</pre><x-stored onclick=f()>").await;
@@ -115,6 +115,7 @@ async fn changes_jobs(browser: &Browser, queue: &Queue) {
     {
         browser.fill("[name=id]", &id.to_string()).await;
         browser.press("Find").await;
+        browser.press("Open job").await;
         shows(browser, "h1", &format!("Job {id}")).await;
         browser.press(label).await;
         shows(browser, "#notice", notice).await;
@@ -133,6 +134,10 @@ async fn changes_jobs(browser: &Browser, queue: &Queue) {
         browser.press("Purge").await;
         shows(browser, "h1", "Delete 2 dead letters for good?").await;
         shows(browser, "main", &marked("gone")).await;
+        // Without the tick, a second tap that lands on the button deletes nothing.
+        browser.press("Delete 2").await;
+        browser.click("//input[@type='checkbox']").await;
+        assert_eq!(count(queue, JobState::Dead).await, 2);
         browser.press(answer).await;
         shows(browser, "main", words).await;
         assert_eq!(count(queue, JobState::Dead).await, dead);

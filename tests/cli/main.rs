@@ -23,6 +23,7 @@ on_both_stores!(
     cancel_and_replay_change_only_what_they_can,
     tasks_are_paused_and_jobs_and_schedules_listed,
     only_migrate_upgrades,
+    a_job_is_found_hastened_and_seen_on_its_worker,
     a_group_is_listed_replayed_and_purged,
     purge_asks_first,
     purge_deletes_only_what_it_asked_about,
@@ -78,11 +79,12 @@ async fn stats_count_every_task_and_can_raise_an_alarm(store: Store) {
     populate(&store).await;
     let stats = run("", &format!("--url {} stats --max-dead 3", store.url));
     let expected = "\
-TASK      PENDING  SCHEDULED  RUNNING  RETRYING  SUCCEEDED  REJECTED  DEAD  CANCELLED
-new       1        0          0        0         0          0         0     0
-scripted  0        0          0        0         1          0         3     0
-";
-    assert_eq!((stats.status, &*stats.out), (0, expected));
+TASK      PENDING  SCHEDULED  RUNNING  RETRYING  SUCCEEDED  REJECTED  DEAD  CANCELLED  WAITING                       OLDEST_DUE  PAUSED
+new       1        0          0        0         0          0         0     0          no live worker has this task  ";
+    assert!(stats.status == 0 && stats.out.starts_with(expected), "{}", stats.out);
+    assert!(stats.out.contains(
+        "\nscripted  0        0          0        0         1          0         3     0          -"
+    ));
     let alarm = run(&store.url, "stats --max-dead 2");
     assert_eq!((alarm.status, &*alarm.err), (3, "dead letters: 3, above --max-dead 2\n"));
     assert_eq!(run_json(&store.url, "stats")["tasks"][1]["dead"], 3);
@@ -354,4 +356,25 @@ fn it_reaches_a_server_that_requires_tls() {
         assert_eq!(output.status.success(), complaint.is_empty(), "{output:?}");
         assert!(String::from_utf8_lossy(&output.stderr).contains(complaint), "{output:?}");
     }
+}
+
+async fn a_job_is_found_hastened_and_seen_on_its_worker(store: Store) {
+    let (queue, url) = (store.open().await, &store.url);
+    let later = job([retro_tests::tasks::Step::Block])
+        .delay(std::time::Duration::from_secs(3_600))
+        .unique("Ann@example.com");
+    queue.enqueue_all([job([]).unique("ann_example%com"), later]).await.unwrap();
+    let found = run_json(url, "list --search ann@EXAMPLE");
+    assert_eq!((found["jobs"].as_array().unwrap().len(), &found["jobs"][0]["id"]), (1, &json!(2)));
+    assert!(run(url, "list --search 2").out.contains("retro show 2"));
+    assert!(run(url, "show 2").out.contains("no live worker has this task"));
+    assert_eq!((&*run(url, "workers").out, run(url, "run").status), ("no live workers\n", 2));
+    assert_eq!(run(url, "run --task scripted").out, "hastened 1 job\n");
+    assert_eq!(run(url, "run 2").out, "hastened 0 jobs\n");
+    let _running = start(worker(&queue).0);
+    retro_tests::eventually("it is listed", async || {
+        run_json(url, "workers")["workers"][0]["jobs"] == json!([2])
+    })
+    .await;
+    assert_eq!(run_json(url, "show 2")["worker"], run_json(url, "workers")["workers"][0]["id"]);
 }

@@ -95,6 +95,10 @@ async fn a_tasks_breaker_may_be_written_in_place_and_stand_alone() {
     let jobs = queue.enqueue_all([(); 3].map(|()| refused::job())).await.unwrap();
     let _running =
         start(Worker::new(&queue).concurrency(1).register(refused::handler(Arc::clone(&attempts))));
-    retro_tests::store::reaches(&jobs[2], retro::queue::JobState::Scheduled).await;
+    let why = async || queue.why_job_is_waiting(jobs[2].id()).await.unwrap();
+    retro_tests::eventually("it is open", async || {
+        why().await == Some(retro::queue::Waiting::BreakerOpen)
+    })
+    .await;
     assert_eq!(attempts.load(Relaxed), 2);
 }

@@ -17,13 +17,17 @@ pub(super) fn record(event: &Event<'_>) {
     let causes = || error.and_then(|error| error.causes());
     let (wait, reason) =
         (event.wait.map(tracing::field::debug), event.reason.map(tracing::field::debug));
+    #[cfg(feature = "__queue")]
+    let job = event.job.map(|job| job.id);
+    #[cfg(not(feature = "__queue"))]
+    let job = None::<i64>;
     let (method, origin, status) = (event.method(), event.origin(), event.status());
     match event.kind {
         EventKind::Retry if event.is_routine => trace!(
             DEBUG,
             "retro.retry",
             {
-                module, function, method, origin, status, rule, attempt, wait,
+                module, function, job, method, origin, status, rule, attempt, wait,
                 error = text(), causes = causes(),
             },
             "retrying"
@@ -32,7 +36,7 @@ pub(super) fn record(event: &Event<'_>) {
             WARN,
             "retro.retry",
             {
-                module, function, method, origin, status, rule, attempt, wait,
+                module, function, job, method, origin, status, rule, attempt, wait,
                 error = text(), causes = causes(),
             },
             "retrying"
@@ -45,7 +49,7 @@ pub(super) fn record(event: &Event<'_>) {
                 INFO,
                 "retro.give_up",
                 {
-                    module, function, method, origin, status, rule, attempt, reason,
+                    module, function, job, method, origin, status, rule, attempt, reason,
                     error = text(), causes = causes(),
                 },
                 "giving up"
@@ -55,16 +59,16 @@ pub(super) fn record(event: &Event<'_>) {
             ERROR,
             "retro.give_up",
             {
-                module, function, method, origin, status, rule, attempt, reason,
+                module, function, job, method, origin, status, rule, attempt, reason,
                 error = text(), causes = causes(),
             },
             "giving up"
         ),
         EventKind::Recovery => {
-            trace!(DEBUG, "retro.recovery", { module, function, method, origin, status, attempt }, "recovered")
+            trace!(DEBUG, "retro.recovery", { module, function, job, method, origin, status, attempt }, "recovered")
         }
         EventKind::Hedge => {
-            trace!(DEBUG, "retro.hedge", { module, function, method, origin, attempt }, "hedging")
+            trace!(DEBUG, "retro.hedge", { module, function, job, method, origin, attempt }, "hedging")
         }
         EventKind::BreakerOpened => {
             trace!(WARN, "retro.breaker_opened", { breaker = function }, "breaker opened");
@@ -78,7 +82,7 @@ pub(super) fn record(event: &Event<'_>) {
             "retro.job_ended",
             {
                 task = function,
-                job = event.job.map(|job| job.id),
+                job,
                 attempt,
                 state = event.job.map(|job| job.state),
                 queued_for = event.queued_for.map(tracing::field::debug),

@@ -61,7 +61,8 @@ impl Queue {
 
     pub(super) fn check<T>(&self, job: Job<T>) -> Result<NewJob, Error> {
         let mut job = job.check(self.max_payload)?;
-        let keys = [&mut job.unique_key, &mut job.coalesce_key, &mut job.partition_key];
+        // A unique key stays as it is, since it must equal those that are stored already.
+        let keys = [&mut job.coalesce_key, &mut job.partition_key];
         for json in keys.into_iter().flatten().chain([&mut job.payload]) {
             self.store.fit_encoding(json);
         }

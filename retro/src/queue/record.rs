@@ -208,12 +208,20 @@ pub(super) struct StoredError {
     pub attempt: u64,
     pub at: i64,
     pub chain: Vec<String>,
+    /// The matcher of the rule that gave up on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
 }
 
 impl StoredError {
     /// A history that was edited into nonsense is no reason to lose the job.
     pub fn list(column: Option<&str>) -> Vec<Self> {
         column.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// Reads only the first.
+    pub fn first(column: Option<&str>) -> Option<Self> {
+        serde_json::Deserializer::from_str(column?.strip_prefix('[')?).into_iter().next()?.ok()
     }
 
     /// Reads only the last. No string holds what it looks for, as a string's quotes are escaped.

@@ -133,9 +133,7 @@ impl<'a> Fleet<'a> {
                 return Ok(Some(limit));
             }
         }
-        let is_busy = |it: &&StoredWorker| {
-            it.activity.running.values().map(|(jobs, _)| jobs).sum::<u64>() >= it.slots
-        };
+        let is_busy = |worker: &&StoredWorker| worker.running() >= worker.slots;
         Ok(workers.iter().all(is_busy).then_some(Waiting::SlotsBusy))
     }
 

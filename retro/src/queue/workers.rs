@@ -38,7 +38,7 @@ impl WorkerRecord {
 
     /// How many attempts it is running.
     pub fn running(&self) -> u64 {
-        self.0.activity.running.values().map(|(jobs, _)| jobs).sum()
+        self.0.running()
     }
 
     /// Up to 20 of its running jobs, those that have run longest first.

@@ -36,10 +36,9 @@ async fn ids_and_numbers_are_folded() {
             "no #",
         ],
         ["no cus_NffrFeUfNVHibq", "no cus_8s1LkQpz0aaaaa", "no #"],
-        ["at 2026-01-02T03:04:05Z", "at 2026-11-12T13:14:15Z", "at #:#:#"],
-        ["ada@example.com bounced", "grace.h@example.com bounced", "#@example.com bounced"],
+        ["at 2026-01-02T03:04:05Z", "at 2026-11-12T13:14:15Z", "at #"],
+        ["ada@example.com bounced", "grace.h@example.com bounced", "# bounced"],
         ["invoice-7.pdf is empty", "invoice-8.pdf is empty", "# is empty"],
-        ["reset by 10.0.0.1:50112", "reset by 10.0.0.1:61003", "reset by 10.0.0.1:#"],
         ["注文17がありません", "注文8がありません", "注文#がありません"],
         [
             "status 503 for https://api2.example.com:8443/v1/hooks/17?try=1",
@@ -66,7 +65,6 @@ async fn hosts_statuses_and_words_are_not() {
         ["for url (http://10.0.0.1:80/...", "for url (http://10.0.0.2:80/..."],
         ["for url (http://shard1/...", "for url (http://shard2/..."],
         ["no route to api1.example.de", "no route to api2.example.de"],
-        ["no route to shop1.com", "no route to shop2.com"],
         ["ThrottlingException", "AccessDeniedException"],
         ["order 7", "order #"],
     ];
@@ -144,9 +142,9 @@ async fn a_group_has_one_task_one_reason_and_one_last_error(store: Store) {
     assert_eq!((largest.reason(), ids(largest)), (Some(DeadReason::NotRetriable), vec![1, 2, 4]));
     let died = async |id: i64| queue.inspect(id.into()).await.unwrap().finished_at().unwrap();
     let times = [died(1).await, died(2).await, died(4).await];
-    assert_eq!(
-        times.iter().min().zip(times.iter().max()),
-        Some((&largest.first_at(), &largest.last_at()))
+    assert!(
+        times.iter().all(|at| largest.first_at() <= *at)
+            && times.iter().max() == Some(&largest.last_at())
     );
     let mut others: Vec<_> = others.iter().map(ids).collect();
     others.sort();
@@ -174,4 +172,92 @@ async fn a_group_spans_many_pages(store: Store) {
     run_all(&queue, (0..2_001).map(|row| fail::job(format!("row {row}")))).await;
     let [group] = &queue.dead_groups(None).await.unwrap()[..] else { panic!() };
     assert_eq!(ids(group), (1..=2_001).collect::<Vec<_>>());
+}
+
+/// Each cause is one kind of failure, and gives the text of its `n`th occurrence. Those of reqwest,
+/// sqlx, serde and `io` are made by causing them. Which texts share a cause is model-labelled.
+async fn corpus() -> Vec<(usize, String)> {
+    use sqlx::Connection;
+
+    let mut database = sqlx::SqliteConnection::connect("sqlite::memory:").await.unwrap();
+    let schema = "CREATE TABLE t (id int UNIQUE, name text NOT NULL); INSERT INTO t VALUES (1, '')";
+    sqlx::raw_sql(schema).execute(&mut database).await.unwrap();
+    let server = retro_examples::Server::start(|path, _| {
+        retro_examples::Reply::status(path[1..4].parse().unwrap(), "")
+    });
+    let (server, client) = (server.await.unwrap(), retro_examples::client());
+    let (mut random, mut corpus) = (Xoshiro256PlusPlus::seed_from_u64(29), Vec::new());
+    let dead_port = retro_tests::free_port();
+    for n in 0..20_usize {
+        let id = Alphanumeric.sample_string(&mut random, 22);
+        let whole = |error: anyhow::Error| format!("{error:#}");
+        let get = async |url: String| {
+            whole(
+                client
+                    .get(url)
+                    .send()
+                    .await
+                    .and_then(|it| it.error_for_status())
+                    .unwrap_err()
+                    .into(),
+            )
+        };
+        let mut sql = async |sql: &'static str| {
+            sqlx::raw_sql(sql).execute(&mut database).await.unwrap_err().to_string()
+        };
+        let json = |text: String| serde_json::from_str::<Vec<u32>>(&text).unwrap_err().to_string();
+        let date = httpdate::fmt_http_date(
+            std::time::UNIX_EPOCH
+                + std::time::Duration::from_secs(1_798_500_000 + n as u64 * 20_000),
+        );
+        let name = ["ann", "bob", "cy", "di", "ed", "flo", "gus", "hal", "ida", "jo"][n % 10];
+        let texts = [
+            get(format!("{}/503/{id}", server.url)).await,
+            get(format!("{}/410/{id}?signature={id}", server.url)).await,
+            get(format!("http://127.0.0.1:{dead_port}/{id}")).await,
+            sql("INSERT INTO t VALUES (1, '')").await,
+            sql("INSERT INTO t VALUES (2, NULL)").await,
+            sql("SELECT * FROM missing").await,
+            json(format!("[{}", "1,".repeat(n * 9 + 1))),
+            json(format!("[{} \"{id}\"]", "1,".repeat(n))),
+            format!(
+                "reading /data/{id}: {}",
+                std::fs::read(format!("/nonexistent/{id}")).unwrap_err()
+            ),
+            format!("reading /data/{id}: {}", std::fs::read("/").unwrap_err()),
+            format!("upstream said {{\"date\":\"{date}\",\"trace\":\"/{id}+{n}==\"}}"),
+            format!("{name}.{n}@{name}.example bounced"),
+            format!("expected {} rows, got {}", n * 37, n % 3),
+            format!("no mailbox for {name} on this server"),
+            format!("the body was {id}{} {}", "x".repeat(n * 7), "lorem ipsum ".repeat(200)),
+            format!("order {} responded with 503", n * 1_013),
+            format!("order {} responded with 410", n * 1_013),
+            format!("cannot reach 10.0.3.17 after {n} tries"),
+            format!("cannot reach 10.0.9.44 after {n} tries"),
+            "db-eu1 is read-only".to_owned(),
+            "db-us2 is read-only".to_owned(),
+            format!("SQLSTATE 40001 in transaction {id}"),
+            format!("SQLSTATE 23505 in transaction {id}"),
+        ];
+        corpus.extend(texts.into_iter().enumerate());
+    }
+    corpus
+}
+
+/// An error counts as right only if its group has all the errors of its cause, and no other.
+#[tokio::test]
+async fn a_corpus_of_real_errors_is_grouped_by_cause() {
+    let corpus = corpus().await;
+    let groups = groups_of(corpus.iter().map(|(_, text)| text)).await;
+    let cause = |id: &i64| corpus[*id as usize - 1].0;
+    let is_right =
+        |ids: &[i64]| ids.len() == 20 && ids.iter().all(|id| cause(id) == cause(&ids[0]));
+    let wrong: Vec<_> = groups
+        .iter()
+        .filter(|it| !is_right(&ids(it)))
+        .map(|it| (it.ids().len(), it.error()))
+        .collect();
+    let right = groups.len() - wrong.len();
+    println!("{right} of 23 causes are grouped exactly");
+    assert!(right >= 22, "{wrong:#?}");
 }

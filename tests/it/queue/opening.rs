@@ -19,6 +19,7 @@ on_both_stores!(
     it_runs_on_the_callers_pool_of_one,
     version_1_opens_whole_and_runs_on,
     revision_1_opens_whole_and_runs_on,
+    version_2_opens_whole_and_runs_on,
 );
 
 async fn many_can_create_it_at_once_beside_an_applications_tables(store: Store) {
@@ -95,6 +96,15 @@ async fn revision_1_opens_whole_and_runs_on(store: Store) {
     let [schedule] = &queue.schedules().await.unwrap()[..] else { panic!() };
     assert_eq!((schedule.name(), schedule.definition()), ("yearly", "0 0 1 1 * in Europe/Berlin"));
     assert_eq!(store.connect().await.numbers("SELECT jobs FROM retro_claims").await, [1]);
+    assert_opens_whole_and_runs_on(&store).await;
+}
+
+async fn version_2_opens_whole_and_runs_on(store: Store) {
+    let sqlite = include_bytes!("../../fixtures/v2.sqlite");
+    store.load(sqlite, include_str!("../../fixtures/v2.postgres.sql")).await;
+    let dead = store.open().await.list_dead(Some("stepped"), None, 9).await.unwrap();
+    assert_eq!((dead.len(), dead[0].partition().as_deref()), (2, Some("7")));
+    assert_eq!(dead[1].steps(), ["first"]);
     assert_opens_whole_and_runs_on(&store).await;
 }
 

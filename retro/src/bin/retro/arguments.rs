@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use retro::queue::{JobId, JobState};
 
-use crate::commands::STATES;
+use crate::report::STATES;
 use crate::terminal;
 
 /// Inspect a retro queue, control its tasks, and handle its dead letters.
@@ -37,6 +37,9 @@ pub enum Command {
         /// Only those in this state
         #[arg(long, value_parser = state)]
         state: Option<JobState>,
+        /// Only those with this text in their payload, a key or an error, newest first
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        search: Option<String>,
         #[command(flatten)]
         page: Page,
     },
@@ -44,6 +47,16 @@ pub enum Command {
     Show { id: JobId },
     /// Cancel a job that has not finished
     Cancel { id: JobId },
+    /// Make a retrying or scheduled job due
+    #[group(required = true, multiple = false)]
+    Run {
+        id: Option<JobId>,
+        /// All such jobs of this task
+        #[arg(long)]
+        task: Option<String>,
+    },
+    /// List the live workers, with what they run
+    Workers,
     /// Jobs that were given up on
     #[command(subcommand)]
     Dead(DeadCommand),
@@ -78,7 +91,13 @@ pub enum DeadCommand {
         limit: u32,
     },
     /// Run dead letters again
-    Replay(Selection),
+    Replay {
+        #[command(flatten)]
+        selection: Selection,
+        /// Start from the top, and run finished steps again
+        #[arg(long)]
+        forget_steps: bool,
+    },
     /// Delete dead letters for good
     Purge {
         #[command(flatten)]

@@ -1,52 +1,12 @@
 //! What each command does. `table` and `json` print its report.
 
-use retro::queue::{
-    DeadGroup, Error, JobId, JobRecord, JobState, Queue, ScheduleRecord, TaskStats,
-};
+use retro::queue::{Error, JobId, JobRecord, JobState, Queue};
 
 use crate::arguments::{Arguments, Command, DeadCommand, Page, Selection};
+use crate::report::Report;
 use crate::{serve, terminal};
 
 type Outcome = Result<Report, Box<dyn std::error::Error>>;
-
-pub const STATES: [JobState; 8] = [
-    JobState::Pending,
-    JobState::Scheduled,
-    JobState::Running,
-    JobState::Retrying,
-    JobState::Succeeded,
-    JobState::Rejected,
-    JobState::Dead,
-    JobState::Cancelled,
-];
-
-pub enum Report {
-    Stats { tasks: Vec<TaskStats>, max_dead: Option<u64> },
-    Job(JobRecord),
-    DeadLetters { jobs: Vec<JobRecord>, next: Option<JobId> },
-    Jobs { jobs: Vec<JobRecord>, next: Option<JobId> },
-    Groups { groups: Vec<DeadGroup>, more: usize },
-    Changed { verb: &'static str, jobs: u64 },
-    Paused { task: String, is_known: bool },
-    Resumed { task: String, was_paused: bool },
-    Schedules(Vec<ScheduleRecord>),
-    Migrated(bool),
-}
-
-impl Report {
-    pub fn warning(&self) -> Option<String> {
-        let Self::Paused { task, is_known: false } = self else { return None };
-        Some(format!(
-            "warning: no worker or job has the task `{task}`; if that is a typo, resume it"
-        ))
-    }
-
-    pub fn alarm(&self) -> Option<String> {
-        let Self::Stats { tasks, max_dead: Some(most) } = self else { return None };
-        let dead: u64 = tasks.iter().map(|task| task.count(JobState::Dead)).sum();
-        (dead > *most).then(|| format!("dead letters: {dead}, above --max-dead {most}"))
-    }
-}
 
 pub async fn run(arguments: &Arguments) -> Outcome {
     let url =
@@ -87,7 +47,19 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
         Command::Stats { max_dead } => {
             Report::Stats { tasks: queue.stats().await?, max_dead: *max_dead }
         }
-        Command::Show { id } => Report::Job(queue.inspect(*id).await?),
+        Command::Show { id } => Report::Job {
+            job: Box::new(queue.inspect(*id).await?),
+            waiting: queue.why_job_is_waiting(*id).await?,
+            successors: queue.successors(*id).await?,
+        },
+        Command::Run { id: Some(id), .. } => {
+            Report::Changed { verb: "hastened", jobs: queue.run_now(*id).await?.into() }
+        }
+        Command::Run { task, .. } => Report::Changed {
+            verb: "hastened",
+            jobs: queue.run_task_now(task.as_deref().unwrap_or_default()).await?,
+        },
+        Command::Workers => Report::Workers(queue.workers().await?),
         Command::Cancel { id } => {
             let job = queue.handle::<()>(*id).await?;
             if !job.cancel().await? {
@@ -103,8 +75,16 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
         }
         Command::Schedules => Report::Schedules(queue.schedules().await?),
         Command::Migrate { .. } => Report::Migrated(queue.migrate().await?),
-        Command::Web(options) => return Err(serve::serve(queue, options).await),
-        Command::List { state, page } => {
+        Command::Web(options) => serve::serve(queue, options).await.map(|()| Report::Stopped)?,
+        Command::List { state, search: Some(text), page: Page { task, after, limit } } => {
+            let found = queue.search(text, task.as_deref(), *state, *after, *limit).await?;
+            let offered = match text.trim().trim_start_matches('#').parse() {
+                Ok(id) => queue.handle::<()>(id).await.ok().map(|job| job.id()),
+                Err(_) => None,
+            };
+            Report::Found { jobs: found.jobs().to_vec(), next: found.next(), offered }
+        }
+        Command::List { state, page, .. } => {
             let (jobs, next) = list(queue, *state, page).await?;
             Report::Jobs { jobs, next }
         }
@@ -117,11 +97,14 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
             let more = groups.split_off(groups.len().min(*limit as usize)).len();
             Report::Groups { groups, more }
         }
-        Command::Dead(DeadCommand::Replay(Selection { id, task, group, .. })) => {
-            let jobs = match (id, group) {
-                (Some(id), _) => queue.replay(*id).await.map(|()| 1)?,
-                (_, Some(key)) => queue.replay_listed(&members(queue, key).await?).await?,
-                _ => queue.replay_all(task.as_deref()).await?,
+        Command::Dead(DeadCommand::Replay { selection, forget_steps }) => {
+            let ids = selected(queue, selection).await?;
+            if *forget_steps {
+                queue.forget_steps(&ids).await?;
+            }
+            let jobs = match selection.id {
+                Some(id) => queue.replay(id).await.map(|()| 1)?,
+                None => queue.replay_listed(&ids).await?,
             };
             Report::Changed { verb: "replayed", jobs }
         }
@@ -150,27 +133,27 @@ async fn members(queue: &Queue, key: &str) -> Result<Vec<JobId>, Box<dyn std::er
     Ok(group.ids().to_vec())
 }
 
-async fn purge(
+async fn selected(
     queue: &Queue,
     Selection { id, task, group, .. }: &Selection,
-    is_confirmed: bool,
-) -> Outcome {
-    let ids = match (id, group) {
+) -> Result<Vec<JobId>, Box<dyn std::error::Error>> {
+    Ok(match (id, group) {
         (Some(id), _) => match queue.inspect(*id).await?.state() {
             JobState::Dead => vec![*id],
             state => return Err(Error::NotDead(*id, state).into()),
         },
         (_, Some(key)) => members(queue, key).await?,
         _ => queue.dead_ids(task.as_deref()).await?,
-    };
+    })
+}
+
+async fn purge(queue: &Queue, selection: &Selection, is_confirmed: bool) -> Outcome {
+    let ids = selected(queue, selection).await?;
+    let counted_at = queue.now().await?;
     let count = ids.len() as u64;
     let question = format!("Delete {} for good?", terminal::counted(count, "dead letter"));
     if count > 0 && !is_confirmed && !terminal::confirm(&question)? {
         return Err("nothing was purged; answer `y`, or pass --yes".into());
     }
-    let jobs = match id {
-        Some(id) => queue.purge(*id).await.map(|()| 1)?,
-        None => queue.purge_listed(&ids).await?,
-    };
-    Ok(Report::Changed { verb: "purged", jobs })
+    Ok(Report::Changed { verb: "purged", jobs: queue.purge_counted(&ids, counted_at).await? })
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use retro::queue::{DeadGroup, JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
+use retro::queue::{
+    DeadGroup, JobId, JobRecord, Priority, ScheduleRecord, TaskStats, WorkerRecord,
+};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::commands::{Report, STATES};
+use crate::report::{Report, STATES};
 use crate::terminal::is_unsafe;
 
 pub fn render(report: &Report) -> String {
@@ -16,8 +18,17 @@ pub fn render(report: &Report) -> String {
         Report::Stats { tasks, .. } => {
             serde_json::to_string(&json!({ "tasks": Value::from_iter(tasks.iter().map(counts)) }))
         }
-        Report::Job(job) => serde_json::to_string(&Job::of(job)),
-        Report::DeadLetters { jobs, next } | Report::Jobs { jobs, next } => {
+        Report::Job { job, waiting, successors } => {
+            let waiting = waiting.map(|why| why.to_string());
+            serde_json::to_string(&Job { waiting, successors: Some(successors), ..Job::of(job) })
+        }
+        Report::Workers(all) => {
+            Ok(json!({ "workers": Value::from_iter(all.iter().map(worker)) }).to_string())
+        }
+        Report::Stopped => Ok(json!({ "stopped": true }).to_string()),
+        Report::DeadLetters { jobs, next }
+        | Report::Jobs { jobs, next }
+        | Report::Found { jobs, next, .. } => {
             serde_json::to_string(&Page { jobs: jobs.iter().map(Job::of).collect(), next: *next })
         }
         Report::Groups { groups, more } => {
@@ -51,7 +62,22 @@ fn counts(task: &TaskStats) -> Value {
     stats["task"] = json!(task.task());
     stats["paused"] = json!(task.is_paused());
     stats["oldest_due_ms"] = json!(task.oldest_due().map(|age| age.as_millis()));
+    stats["waiting"] = json!(task.waiting().map(|why| why.to_string()));
     stats
+}
+
+fn worker(worker: &WorkerRecord) -> Value {
+    json!({
+        "id": worker.id(),
+        "host": worker.host(),
+        "pid": worker.pid(),
+        "tasks": worker.tasks(),
+        "slots": worker.slots(),
+        "running": worker.running(),
+        "jobs": worker.jobs(),
+        "started_at": millis(worker.started_at()),
+        "seen_at": millis(worker.seen_at()),
+    })
 }
 
 fn group(group: &DeadGroup) -> Value {
@@ -73,6 +99,8 @@ fn schedule(schedule: &ScheduleRecord) -> Value {
         "task": schedule.task(),
         "next_at": schedule.next_at().map(millis),
         "fired_at": schedule.fired_at().map(millis),
+        "skipped": schedule.skipped(),
+        "held_by": schedule.held_by(),
         "declared": schedule.is_declared(),
     })
 }
@@ -97,6 +125,15 @@ struct Job<'a> {
     payload: Stored<'a>,
     output: Option<Stored<'a>>,
     errors: Vec<Value>,
+    partition: Option<String>,
+    worker: Option<i64>,
+    merged_into: Option<JobId>,
+    outdated: bool,
+    steps: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    successors: Option<&'a [JobId]>,
 }
 
 /// Stored JSON goes out untouched, so that large numbers keep their digits.
@@ -126,6 +163,13 @@ impl<'a> Job<'a> {
             payload: stored(job.payload()),
             output: job.output().map(stored),
             errors: errors.collect(),
+            partition: job.partition(),
+            worker: job.worker(),
+            merged_into: job.merged_into(),
+            outdated: job.is_outdated(),
+            steps: job.steps(),
+            waiting: None,
+            successors: None,
         }
     }
 }

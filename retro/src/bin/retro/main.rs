@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod json;
+mod report;
 mod serve;
 mod table;
 mod terminal;

@@ -1,4 +1,4 @@
-//! `retro web`: the queue's pages, served until the process ends.
+//! `retro web`: the queue's pages, served until a signal ends the process.
 
 use std::env::{self, VarError};
 use std::error::Error;
@@ -12,21 +12,21 @@ use crate::arguments::Web;
 
 const TOKEN: &str = "RETRO_WEB_TOKEN";
 
-pub async fn serve(queue: &Queue, options: &Web) -> Box<dyn Error> {
+pub async fn serve(queue: &Queue, options: &Web) -> Result<(), Box<dyn Error>> {
     let Web { listen, read_only, host } = options;
     let (token, is_made_here) = match env::var(TOKEN) {
         Ok(token) => (token, false),
-        Err(VarError::NotUnicode(_)) => return format!("{TOKEN} is not UTF-8").into(),
+        Err(VarError::NotUnicode(_)) => return Err(format!("{TOKEN} is not UTF-8").into()),
         Err(VarError::NotPresent) => match random_token() {
             Ok(token) => (token, true),
-            Err(error) => return format!("cannot make a token: {error}; set {TOKEN}").into(),
+            Err(error) => return Err(format!("cannot make a token: {error}; set {TOKEN}").into()),
         },
     };
     let pages = if *read_only { web::read_only_router(queue) } else { web::router(queue) };
     let names: Vec<&str> = host.iter().map(String::as_str).collect();
     let pages = match web::standalone(pages, listen.ip(), Some(&token), &names) {
         Ok(pages) => pages,
-        Err(error) => return format!("{error}; set {TOKEN} to a long secret").into(),
+        Err(error) => return Err(format!("{error}; set {TOKEN} to a long secret").into()),
     };
     let served = async {
         let listener = TcpListener::bind(listen).await?;
@@ -43,10 +43,27 @@ pub async fn serve(queue: &Queue, options: &Web) -> Box<dyn Error> {
             }
             let _ = writeln!(io::stdout(), "sign in at http://retro:{token}@{address}/sign-in");
         }
-        axum::serve(listener, pages).await
+        tokio::select! {
+            served = axum::serve(listener, pages) => served,
+            signalled = signal() => signalled,
+        }
     };
-    let error = served.await.err().unwrap_or(io::ErrorKind::UnexpectedEof.into());
-    format!("cannot listen on {listen}: {error}").into()
+    served.await.map_err(|error| format!("cannot listen on {listen}: {error}").into())
+}
+
+/// A container's first process is sent only the signals that it handles.
+async fn signal() -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        let mut terminate =
+            tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            interrupted = tokio::signal::ctrl_c() => interrupted,
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
 }
 
 fn random_token() -> Result<String, getrandom::Error> {

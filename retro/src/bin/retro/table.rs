@@ -4,9 +4,12 @@ use std::iter::once;
 use std::time::Duration;
 
 use httpdate::fmt_http_date;
-use retro::queue::{DeadGroup, JobId, JobRecord, Priority, ScheduleRecord, TaskStats};
+use retro::queue::{
+    DeadGroup, JobId, JobRecord, JobState, Priority, ScheduleRecord, TaskStats, Waiting,
+    WorkerRecord,
+};
 
-use crate::commands::{Report, STATES};
+use crate::report::{Report, STATES};
 use crate::terminal::{counted, escape};
 
 /// A list shows this much of an error, and `show` all of it.
@@ -18,7 +21,20 @@ pub fn render(report: &Report) -> String {
     match report {
         Report::Stats { tasks, .. } if tasks.is_empty() => "no jobs".to_owned(),
         Report::Stats { tasks, .. } => stats(tasks),
-        Report::Job(job) => describe(job),
+        Report::Job { job, waiting, successors } => describe(job, *waiting, successors),
+        Report::Found { jobs, next, offered } => {
+            let offer =
+                offered.map(|id| format!("\nthere is also a job with that id: retro show {id}"));
+            let found = render(&Report::Jobs { jobs: jobs.clone(), next: None });
+            found + &more(*next) + &offer.unwrap_or_default()
+        }
+        Report::Workers(all) if all.is_empty() => "no live workers".to_owned(),
+        Report::Workers(all) => table(
+            ["ID", "HOST", "PID", "BUSY", "LAST SEEN", "TASKS", "RUNNING LONGEST"],
+            all,
+            worker,
+        ),
+        Report::Stopped => "stopped".to_owned(),
         Report::DeadLetters { jobs, .. } if jobs.is_empty() => "no dead letters".to_owned(),
         Report::DeadLetters { jobs, next } => {
             table(["ID", "TASK", "ATTEMPTS", "REASON", "DIED", "LAST ERROR"], jobs, dead_letter)
@@ -41,29 +57,53 @@ pub fn render(report: &Report) -> String {
         Report::Resumed { task, .. } => format!("{} was not paused", escape(task)),
         Report::Schedules(all) if all.is_empty() => "no schedules".to_owned(),
         Report::Schedules(all) => {
-            table(["NAME", "TASK", "TICKS", "LAST FIRED", "NEXT"], all, schedule)
+            table(["NAME", "TASK", "TICKS", "LAST FIRED", "SKIPPED", "NEXT"], all, schedule)
         }
         Report::Migrated(true) => "migrated".to_owned(),
         Report::Migrated(false) => "already up to date".to_owned(),
     }
 }
 
-/// The last two columns are there only while some task is held up.
+/// The last three columns are there only while some task is held up, and `MERGED` only if any job is.
 fn stats(tasks: &[TaskStats]) -> String {
-    let is_held_up = |task: &TaskStats| task.is_paused() || task.oldest_due() >= Some(NOTABLE_WAIT);
-    let extra = if tasks.iter().any(is_held_up) { 2 } else { 0 };
+    let is_held_up = |task: &TaskStats| {
+        task.is_paused() || task.waiting().is_some() || task.oldest_due() >= Some(NOTABLE_WAIT)
+    };
+    let extra = if tasks.iter().any(is_held_up) { 3 } else { 0 };
+    let is_shown = |state: &JobState| {
+        *state != JobState::Merged || tasks.iter().any(|task| task.count(*state) > 0)
+    };
+    let states = || STATES.into_iter().filter(is_shown);
     let header = once("TASK".to_owned())
-        .chain(STATES.map(|state| state.to_string().to_uppercase()))
-        .chain(["OLDEST_DUE", "PAUSED"].map(String::from).into_iter().take(extra));
+        .chain(states().map(|state| state.to_string().to_uppercase()))
+        .chain(["WAITING", "OLDEST_DUE", "PAUSED"].map(String::from).into_iter().take(extra));
     let rows = tasks.iter().map(|task| {
+        let why = task.waiting().map_or("-".to_owned(), |why| why.to_string());
         let age = task.oldest_due().map_or("-".to_owned(), |age| format!("{}s", age.as_secs()));
         let paused = if task.is_paused() { "paused" } else { "-" };
         once(task.task().to_owned())
-            .chain(STATES.map(|state| task.count(state).to_string()))
-            .chain([age, paused.to_owned()].into_iter().take(extra))
+            .chain(states().map(|state| task.count(state).to_string()))
+            .chain([why, age, paused.to_owned()].into_iter().take(extra))
             .collect()
     });
     align(once(header.collect()).chain(rows))
+}
+
+fn worker(worker: &WorkerRecord) -> [String; 7] {
+    [
+        worker.id().to_string(),
+        worker.host().to_owned(),
+        worker.pid().to_string(),
+        format!("{}/{}", worker.running(), worker.slots()),
+        fmt_http_date(worker.seen_at()),
+        worker.tasks().join(", "),
+        listed(worker.jobs()).unwrap_or_else(|| "-".to_owned()),
+    ]
+}
+
+fn listed(items: &[impl ToString]) -> Option<String> {
+    (!items.is_empty())
+        .then(|| items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
 }
 
 fn table<T, const N: usize>(header: [&str; N], items: &[T], row: fn(&T) -> [String; N]) -> String {
@@ -120,7 +160,7 @@ fn summarise(job: &JobRecord) -> [String; 6] {
     ]
 }
 
-fn schedule(schedule: &ScheduleRecord) -> [String; 5] {
+fn schedule(schedule: &ScheduleRecord) -> [String; 6] {
     let next = match schedule.is_declared() {
         true => schedule.next_at().map_or("never".to_owned(), fmt_http_date),
         false => "stopped: no worker declares it".to_owned(),
@@ -130,15 +170,30 @@ fn schedule(schedule: &ScheduleRecord) -> [String; 5] {
         schedule.task().to_owned(),
         schedule.definition().to_owned(),
         schedule.fired_at().map_or("never".to_owned(), fmt_http_date),
+        schedule
+            .held_by()
+            .map_or("-".to_owned(), |job| format!("{}, for job {job}", schedule.skipped())),
         next,
     ]
 }
 
-fn describe(job: &JobRecord) -> String {
+fn describe(job: &JobRecord, waiting: Option<Waiting>, successors: &[JobId]) -> String {
+    let state = if waiting == Some(Waiting::WorkerGone) {
+        "lapsed".to_owned()
+    } else {
+        job.state().to_string()
+    };
     let fields = [
         ("id", Some(job.id().to_string())),
         ("task", Some(job.task().to_owned())),
-        ("state", Some(job.state().to_string())),
+        ("state", Some(if job.is_outdated() { state + ", outdated" } else { state })),
+        ("waiting", waiting.map(|why| why.to_string())),
+        ("worker", job.worker().map(|id| id.to_string())),
+        ("since", job.running_since().map(fmt_http_date)),
+        ("partition", job.partition()),
+        ("merged into", job.merged_into().map(|id| id.to_string())),
+        ("steps", listed(job.steps())),
+        ("then", listed(successors)),
         ("priority", (job.priority() == Priority::High).then(|| "high".to_owned())),
         ("reason", job.reason().map(|reason| reason.to_string())),
         ("attempts", Some(job.attempts().to_string())),

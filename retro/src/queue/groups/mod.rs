@@ -1,18 +1,19 @@
 //! Dead letters, grouped by their cause.
 
-mod fold;
+mod causes;
+mod words;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use self::fold::Template;
+use self::words::{Shape, Word, fnv};
 use super::record::time;
 use super::store::{Death, Store};
 use super::{DeadReason, Error, JobId, Queue};
 
-/// The dead letters of one task that have the same reason, and the same last error but for its ids
-/// and numbers.
+/// The dead letters of one task that have the same reason and rule, and the same last error but for the
+/// words that vary from job to job.
 #[derive(Clone, Debug)]
 pub struct DeadGroup {
     key: String,
@@ -25,7 +26,7 @@ pub struct DeadGroup {
 }
 
 impl DeadGroup {
-    /// A short name for its cause, which stays the same as jobs join and leave it.
+    /// A short name for its cause, which stays the same for as long as the same words vary.
     pub fn key(&self) -> &str {
         &self.key
     }
@@ -40,12 +41,12 @@ impl DeadGroup {
         self.reason
     }
 
-    /// Their last error, with `#` for each id or number in which they differ.
+    /// Their last error, with `#` for each word in which they differ.
     pub fn error(&self) -> &str {
         &self.error
     }
 
-    /// When the first of them died.
+    /// When the first of their stored errors happened, also before a replay.
     pub fn first_at(&self) -> SystemTime {
         time(self.first_at)
     }
@@ -64,7 +65,7 @@ impl DeadGroup {
 impl Queue {
     /// Groups the dead letters of one task, or of all, by their cause. The largest group is first.
     ///
-    /// A host's name and an HTTP status tell causes apart. It reads every dead letter.
+    /// A word that takes many values varies, and a few values that recur tell causes apart. It reads every dead letter.
     ///
     /// # Errors
     ///
@@ -74,49 +75,87 @@ impl Queue {
     }
 }
 
+/// What is kept of a dead letter while the causes are worked out.
+struct Letter {
+    id: JobId,
+    first_at: i64,
+    at: i64,
+    words: Box<[Word]>,
+}
+
+/// A task, a reason and a rule. Dead letters that differ in one of them never share a group.
+type Kind = (String, Option<DeadReason>, Option<String>);
+
 pub(super) async fn read(store: &Store, task: Option<&str>) -> sqlx::Result<Vec<DeadGroup>> {
-    let mut groups = HashMap::<Vec<u8>, (DeadGroup, Template)>::new();
-    let add = |death: Death<'_>| {
-        let variables = fold::variables(&death.error);
-        let cause = cause(&death, fold::shape(&death.error, &variables));
-        let (group, template) = groups.entry(cause).or_insert_with_key(|cause| {
-            (empty(cause, &death), Template::new(&death.error, &variables))
+    let mut kinds = HashMap::<Kind, Vec<Letter>>::new();
+    let add = |Death { id, task, reason, rule, first_at, at, chain }: Death<'_>| {
+        let (text, words) = words::split(&chain);
+        let words = words.into_iter().map(|word| Word::of(&text[word])).collect();
+        kinds.entry((task.to_owned(), reason, rule)).or_default().push(Letter {
+            id,
+            first_at,
+            at,
+            words,
         });
-        template.compare(&death.error, &variables);
-        group.first_at = group.first_at.min(death.at);
-        group.last_at = group.last_at.max(death.at);
-        group.ids.push(death.id);
     };
     store.for_each_death(task, add).await?;
-    let finish = |(mut group, template): (DeadGroup, Template)| {
-        group.ids.sort_unstable();
-        DeadGroup { error: template.into_text(), ..group }
+
+    // No text was kept, so that of one member of each group is read again.
+    let mut by_example = HashMap::new();
+    for (kind, letters) in kinds {
+        for cause in causes::sort(&letters.iter().map(|letter| &*letter.words).collect::<Vec<_>>())
+        {
+            let (group, varies) =
+                group(&kind, cause.iter().map(|&member| &letters[member]).collect());
+            by_example.insert(group.ids[0].0, (group, varies));
+        }
+    }
+    let examples: Vec<i64> = by_example.keys().copied().collect();
+    let describe = |death: Death<'_>| {
+        let Some((group, varies)) = by_example.get_mut(&death.id.0) else { return };
+        let (mut text, words) = words::split(&death.chain);
+        let variable = words.into_iter().zip(&*varies).filter(|(_, varies)| **varies);
+        variable.rev().for_each(|(word, _)| text.replace_range(word, "#"));
+        group.error = text;
     };
-    let mut groups: Vec<_> = groups.into_values().map(finish).collect();
+    store.for_these_deaths(&examples, describe).await?;
+    let mut groups: Vec<_> = by_example.into_values().map(|(group, _)| group).collect();
     groups.sort_by_key(|group| Reverse((group.ids.len(), group.last_at, group.ids[0])));
     Ok(groups)
 }
 
-/// A task's name has no NUL, so two causes never run together.
-fn cause(death: &Death<'_>, shape: Vec<u8>) -> Vec<u8> {
-    let reason = death.reason.map_or("", DeadReason::name);
-    [death.task.as_bytes(), reason.as_bytes(), &shape].join(&0)
-}
-
-fn empty(cause: &[u8], death: &Death<'_>) -> DeadGroup {
-    DeadGroup {
-        key: format!("{:016x}", fnv(cause)),
-        task: death.task.to_owned(),
-        reason: death.reason,
-        error: String::new(),
-        first_at: death.at,
-        last_at: death.at,
-        ids: Vec::new(),
+/// A group without its text, and for each word whether it varies.
+fn group((task, reason, rule): &Kind, mut members: Vec<&Letter>) -> (DeadGroup, Vec<bool>) {
+    members.sort_unstable_by_key(|letter| letter.id);
+    let (example, is_alone) = (&members[0].words, members.len() == 1);
+    let differs = |(position, word): (usize, &Word)| {
+        members.iter().any(|it| it.words.get(position) != Some(word))
+    };
+    let differs: Vec<bool> = example.iter().enumerate().map(differs).collect();
+    // A task's name has no NUL, so two causes never run together.
+    let names = [
+        task.as_str(),
+        reason.map_or("", DeadReason::name),
+        rule.as_deref().unwrap_or_default(),
+        "",
+    ];
+    let mut cause = names.join("\0").into_bytes();
+    for (word, differs) in example.iter().zip(&differs) {
+        let is_fixed = !differs && !(is_alone && word.shape() == Shape::Id);
+        cause.extend(if is_fixed { word.0 } else { Word::VARIABLE.0 }.to_le_bytes());
     }
-}
-
-/// FNV-1a. Unlike the standard hasher it is the same in every build, so a link keeps working.
-fn fnv(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+    let group = DeadGroup {
+        key: format!("{:016x}", fnv(&cause)),
+        task: task.clone(),
+        reason: *reason,
+        error: String::new(),
+        first_at: members.iter().map(|letter| letter.first_at).min().unwrap_or_default(),
+        last_at: members.iter().map(|letter| letter.at).max().unwrap_or_default(),
+        ids: members.iter().map(|letter| letter.id).collect(),
+    };
+    let varies = example
+        .iter()
+        .zip(differs)
+        .map(|(word, differs)| differs || (!is_alone && *word == Word::VARIABLE));
+    (group, varies.collect())
 }

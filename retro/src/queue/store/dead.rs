@@ -28,6 +28,11 @@ const DEATHS_BEFORE: Statement = Statement::shared(
     WHERE reason IS NOT NULL AND ($1 IS NULL OR task = $1) AND id < $2 ORDER BY id DESC LIMIT $3",
 );
 
+const DEATHS: Statement = Statement {
+    postgres: "SELECT id, task, reason, finished_at, errors FROM retro_jobs WHERE id = ANY ($1)",
+    sqlite: "SELECT id, task, reason, finished_at, errors FROM retro_jobs WHERE id IN (SELECT value FROM json_each($1))",
+};
+
 /// A job whose payload was bad gets its partition anew. Lanes 0 and 2 are the main and the partition one.
 const REPLAY: Statement = Statement {
     postgres: "UPDATE retro_jobs AS job SET state = 'pending', due_at = (SELECT now FROM retro_clock),
@@ -71,21 +76,25 @@ pub struct Death<'a> {
     pub id: JobId,
     pub task: &'a str,
     pub reason: Option<DeadReason>,
+    pub rule: Option<String>,
+    /// When the first of its stored errors happened, which a replay keeps.
+    pub first_at: i64,
     pub at: i64,
-    pub error: String,
+    /// Of its last error.
+    pub chain: Vec<String>,
 }
 
 impl<'a> Death<'a> {
     fn read(row: &'a Row) -> sqlx::Result<Self> {
         let reason = row.optional_text("reason")?.map(DeadReason::from_name).transpose()?;
-        let error = match reason {
-            Some(DeadReason::WorkerDied) => WORKER_DIED.to_owned(),
-            _ => StoredError::last(row.optional_text("errors")?)
-                .map(|it| it.chain.join(": "))
-                .unwrap_or_default(),
+        let errors = row.optional_text("errors")?;
+        let (chain, rule) = match (reason, StoredError::last(errors)) {
+            (Some(DeadReason::WorkerDied), _) => (vec![WORKER_DIED.to_owned()], None),
+            (_, last) => last.map(|error| (error.chain, error.rule)).unwrap_or_default(),
         };
         let at = row.optional_integer("finished_at")?.unwrap_or_default();
-        Ok(Self { id: row.id()?, task: row.text("task")?, reason, at, error })
+        let first_at = StoredError::first(errors).map_or(at, |first| first.at.min(at));
+        Ok(Self { id: row.id()?, task: row.text("task")?, reason, rule, first_at, at, chain })
     }
 }
 
@@ -129,6 +138,20 @@ impl Store {
     ) -> sqlx::Result<()> {
         let visit = |row: &Row| Death::read(row).map(&mut visit);
         self.visit_dead(DEATHS_BEFORE, PAGE_WITH_ERRORS, task, visit).await
+    }
+
+    /// Likewise, for those of these jobs that are still stored.
+    pub async fn for_these_deaths(
+        &self,
+        ids: &[i64],
+        mut visit: impl FnMut(Death<'_>),
+    ) -> sqlx::Result<()> {
+        for page in ids.chunks(PAGE_WITH_ERRORS as usize) {
+            for row in self.rows(DEATHS, &[page.into()]).await? {
+                visit(Death::read(&row)?);
+            }
+        }
+        Ok(())
     }
 
     async fn select_dead(

@@ -223,6 +223,7 @@ pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
             attempt: record.attempts,
             at: record.finished_at.unwrap_or_default(),
             chain: vec![WORKER_DIED.to_owned()],
+            rule: None,
         }));
     }
     Ok(record)

@@ -79,7 +79,9 @@ impl Standing {
         }
         let tick = self.next_at.take_if(|tick| *tick <= now);
         self.next_at = self.next_at.or_else(|| schedule.tick_after(now));
-        tick.is_some() && tick > self.fired_at
+        let ticks = tick.is_some() && tick > self.fired_at;
+        self.fired_at = if ticks { Some(now) } else { self.fired_at };
+        ticks
     }
 }
 
@@ -107,16 +109,16 @@ impl WorkerConnection {
                 fired_at: row.optional_integer("fired_at")?,
                 next_at: row.optional_integer("next_at")?,
             };
-            let (mut has_fired, mut held_by) = (false, None);
+            let (mut has_fired, mut held_by, last_fired) = (false, None, standing.fired_at);
             if standing.advance(schedule, now) {
                 // Its key skips the tick while the last one's job is unfinished.
                 let stored = transaction.insert_one(job).await?;
                 (has_fired, held_by) = (stored.is_new, (!stored.is_new).then_some(stored.id));
             }
             if let Some(holder) = held_by {
+                standing.fired_at = last_fired.filter(|at| *at <= now);
                 transaction.execute(REDATE, &[holder.into(), now.into()]).await?;
             }
-            standing.fired_at = if has_fired { Some(now) } else { standing.fired_at };
             let [next_at, fired_at] =
                 [standing.next_at, standing.fired_at].map(|it| it.unwrap_or(0));
             let row = [

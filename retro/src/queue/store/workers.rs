@@ -155,6 +155,10 @@ impl StoredWorker {
         })
     }
 
+    pub fn running(&self) -> u64 {
+        self.activity.running.values().map(|(jobs, _)| jobs).sum()
+    }
+
     /// Worker 0 stands for those of an earlier format.
     pub fn is_live(&self) -> bool {
         self.id != 0 && self.silent_for <= self.lease

@@ -90,6 +90,7 @@ impl Handler {
         let lender = (environment.awaited.clone(), hold.job.lease());
         let (partitions, attempt) =
             (self.task.partitions, LENDER.scope(lender, (self.run)(delivery)));
+        let attempt = super::panics::RUNNING.scope(Arc::clone(&hold), attempt);
         // However the attempt ends, work that it left on other threads should stop.
         let stop_on_exit = hold.abandon.clone().drop_guard();
         async move {

@@ -17,6 +17,7 @@ pub(crate) struct Hold {
     started: OnceLock<Instant>,
     is_running: AtomicBool,
     has_timed_out: AtomicBool,
+    panicked_at: Mutex<Option<String>>,
     /// When its present stage should be over, if that has a limit.
     due_by: Mutex<Option<Instant>>,
 }
@@ -33,6 +34,7 @@ impl Hold {
             started: OnceLock::new(),
             is_running: AtomicBool::new(false),
             has_timed_out: AtomicBool::new(false),
+            panicked_at: Mutex::default(),
             due_by: Mutex::new(Some(since)),
         }
     }
@@ -50,6 +52,15 @@ impl Hold {
 
     pub fn is_running(&self) -> bool {
         self.is_running.load(Relaxed)
+    }
+
+    pub(super) fn note_panic(&self, place: Option<String>) {
+        *self.panicked_at.lock().unwrap_or_else(PoisonError::into_inner) = place;
+    }
+
+    /// The file and line of the attempt's last panic.
+    pub fn panicked_at(&self) -> Option<String> {
+        self.panicked_at.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn mark_timeout(&self) {

@@ -7,6 +7,7 @@ mod handler;
 mod hold;
 mod lending;
 mod outcome;
+pub(super) mod panics;
 mod payload;
 mod run;
 mod steps;

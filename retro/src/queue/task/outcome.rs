@@ -37,6 +37,7 @@ pub enum Outcome {
     Dead {
         reason: DeadReason,
         error: Chain,
+        rule: Option<&'static str>,
         event: Decided,
     },
     /// The attempt was dropped through no fault of its own, and spends nothing.
@@ -55,8 +56,11 @@ impl Chain {
     pub(super) fn new(texts: impl Iterator<Item = String>) -> Self {
         let mut chain: Vec<String> = Vec::new();
         for text in texts.map(|text| truncate(redact(&text))) {
-            // Transparent wrappers repeat the text of what they hold.
-            if chain.last() != Some(&text) {
+            // Transparent wrappers repeat the text of what they hold, and sqlx ends its own with it.
+            if !chain
+                .last()
+                .is_some_and(|outer| *outer == text || outer.ends_with(&format!(": {text}")))
+            {
                 chain.push(text);
             }
             if chain.len() == KEPT_LINKS {
@@ -77,7 +81,19 @@ fn truncate(mut text: String) -> String {
 
 impl Outcome {
     pub(crate) fn dead(reason: DeadReason, text: String) -> Self {
-        Self::Dead { reason, error: Chain::new(std::iter::once(text)), event: None }
+        Self::Dead { reason, error: Chain::new(std::iter::once(text)), rule: None, event: None }
+    }
+
+    pub(crate) fn panicked(message: &str, place: Option<String>) -> Self {
+        let texts = [format!("the task panicked: {message}")]
+            .into_iter()
+            .chain(place.map(|it| format!("at {it}")));
+        Self::Dead {
+            reason: DeadReason::Panicked,
+            error: Chain::new(texts),
+            rule: None,
+            event: None,
+        }
     }
 
     fn state(&self) -> JobState {
@@ -102,7 +118,7 @@ impl Outcome {
             Self::Succeeded { .. } | Self::Released => (None, None, None),
             Self::Requeue { error, .. } | Self::Rejected { error } => (Some(error), None, None),
             Self::Retry { error, event, .. } => (Some(error), event.take(), None),
-            Self::Dead { reason, error, event } => (Some(error), event.take(), Some(*reason)),
+            Self::Dead { reason, error, event, .. } => (Some(error), event.take(), Some(*reason)),
         };
         Some(Notice {
             task: job.task.to_owned(),
@@ -120,12 +136,14 @@ impl Outcome {
     pub(crate) fn settle(self, job: &Claimed, took: Duration) -> Settlement {
         let state = self.state();
         let ending = || Settlement::new(job, state);
+        let rule = if let Self::Dead { rule, .. } = &self { *rule } else { None };
         let failing = |Chain(chain)| {
             let mut errors = StoredError::list(job.errors.as_deref());
             errors.push(StoredError {
                 attempt: job.attempt,
                 at: job.claimed_at + millis(took),
                 chain,
+                rule: rule.map(str::to_owned),
             });
             let recent = &errors[errors.len().saturating_sub(KEPT_ERRORS)..];
             Settlement { errors: serde_json::to_string(recent).ok(), ..ending() }

@@ -177,10 +177,11 @@ impl Started<'_> {
         if let Some(CallEvent::Retry { wait, .. }) = &mut event {
             *wait = least_wait.max(*wait);
         }
+        let rule = if let Some(CallEvent::GiveUp { rule, .. }) = event { rule } else { None };
         let event = event.map(|event| Box::new((event, redact(&text))));
         match decided.map(|wait| wait.max(least_wait)) {
             Ok(wait) => Outcome::Retry { wait, counts: call.counts.write(), error, event },
-            Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, event },
+            Err(reason) => Outcome::Dead { reason: DeadReason::of(reason), error, rule, event },
         }
     }
 }

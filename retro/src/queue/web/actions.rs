@@ -5,43 +5,36 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Redirect};
 
 use super::dead::member_of;
-use super::format::{counted, number};
 use super::problem::{Answer, Problem};
 use super::visit::Visit;
 use crate::queue::{Error, Queue, groups};
 
-/// Only fixed words and numbers, so that a link cannot make the page say anything.
-pub(super) fn notice(visit: &Visit) -> Option<String> {
-    let count = |name| visit.text(name).and_then(|text| text.parse::<u64>().ok());
-    let of_group = |verb: &str, why_not: &str| {
-        let done = format!("{verb} {}.", counted(count("jobs")?, "dead letter"));
-        Some(match count("left")? {
-            0 => done,
-            left => format!("{done} Left out: {}, {why_not}.", number(left)),
-        })
-    };
-    match visit.text("done")? {
-        "pause" => Some("Paused the task. Its running attempts will finish.".to_owned()),
-        "pause-unknown" => Some("Paused a name that no worker or job has.".to_owned()),
-        "resume" => Some("Resumed the task.".to_owned()),
-        "cancel" => Some("Cancelled the job.".to_owned()),
-        "replay" => Some("Replayed the job.".to_owned()),
-        "replay-group" => {
-            of_group("Replayed", "no longer dead, or with a unique key that is in use")
-        }
-        "purge" => of_group("Purged", "replayed or purged since they were counted"),
-        _ => None,
-    }
-}
-
 pub(super) async fn pause(visit: Visit) -> Answer {
-    let is_known = visit.site.queue.pause(visit.task()?.unwrap_or_default()).await?;
-    go_to(&visit, if is_known { "overview?done=pause" } else { "overview?done=pause-unknown" })
+    let task = visit.task()?.unwrap_or_default();
+    visit.site.queue.pause(task).await?;
+    go_to(&visit, &format!("overview?done=pause&task={}", encoded(task)))
 }
 
 pub(super) async fn resume(visit: Visit) -> Answer {
-    visit.site.queue.resume(visit.task()?.unwrap_or_default()).await?;
-    go_to(&visit, "overview?done=resume")
+    let task = visit.task()?.unwrap_or_default();
+    visit.site.queue.resume(task).await?;
+    go_to(&visit, &format!("overview?done=resume&task={}", encoded(task)))
+}
+
+fn encoded(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+pub(super) async fn run_now(visit: Visit) -> Answer {
+    let id = visit.job()?;
+    let run = move |queue: Queue| async move {
+        match queue.run_now(id).await? {
+            true => Ok(()),
+            false => Err(Problem::conflict(format!("Job {id} is not waiting for its time."))),
+        }
+    };
+    change_jobs(&visit, run).await?;
+    go_to(&visit, &format!("jobs/{id}?done=run"))
 }
 
 pub(super) async fn cancel(visit: Visit) -> Answer {
@@ -63,10 +56,17 @@ pub(super) async fn replay(visit: Visit) -> Answer {
     go_to(&visit, &format!("jobs/{id}?done=replay"))
 }
 
-/// It takes the group as it is now, so those that died since the page was read run again too.
+/// It takes the group as the pages last showed it. Another of an application's servers may have shown
+/// it, and then the causes are worked out anew.
 pub(super) async fn replay_group(visit: Visit) -> Answer {
-    let groups = groups::read(&visit.site.reader, None).await;
-    let groups = groups.map_err(|error| Problem::from(error).before_any_change())?;
+    let groups =
+        match visit.site.groups.last_shown().filter(|all| member_of(all, visit.group()).is_ok()) {
+            Some(shown) => shown,
+            None => {
+                let groups = groups::read(&visit.site.reader, None).await;
+                Arc::new(groups.map_err(|error| Problem::from(error).before_any_change())?)
+            }
+        };
     let ids = member_of(&groups, visit.group())?.ids().to_vec();
     let asked = ids.len() as u64;
     let replay = |queue: Queue| async move { Ok(queue.replay_listed(&ids).await?) };

@@ -44,6 +44,12 @@ pub struct Snapshot<T> {
     pub is_reading: bool,
 }
 
+impl<T> Snapshot<T> {
+    pub fn is_incomplete(&self) -> bool {
+        self.is_reading || self.value.is_none()
+    }
+}
+
 impl<T: Send + Sync + 'static> Cached<T> {
     pub fn new(store: &Store, read: Read<T>) -> Self {
         let state = State { latest: None, is_reading: false, is_outdated: false };
@@ -62,6 +68,11 @@ impl<T: Send + Sync + 'static> Cached<T> {
             age: state.latest.as_ref().map(|it| it.began.elapsed()).unwrap_or_default(),
             is_reading: state.is_reading,
         })
+    }
+
+    /// What the pages last showed, however old.
+    pub fn last_shown(&self) -> Option<Arc<T>> {
+        self.state.borrow().latest.as_ref()?.result.clone().ok()
     }
 
     /// No page shows what was read before this.

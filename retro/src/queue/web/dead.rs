@@ -45,11 +45,14 @@ pub(super) async fn groups(visit: Visit) -> Answer {
     let page = visit.text("page").unwrap_or("1").parse::<std::num::NonZeroUsize>();
     let page = page.map_err(|_| Problem::bad_request("A page's number is 1 or more."))?.get();
     let snapshot = visit.site.groups.get().await?;
-    let frame = visit.frame.clone().awaiting(&snapshot);
+    let frame = visit.frame.clone().awaiting(snapshot.is_incomplete());
     let Some(all) = &snapshot.value else { return still_grouping(frame) };
 
     let wanted: Vec<_> =
         all.iter().filter(|it| task.is_none_or(|task| task == it.task())).collect();
+    // Jobs that were just replayed may be about to die again.
+    let frame =
+        if wanted.is_empty() && frame.refresh.is_none() { frame.refreshing(2) } else { frame };
     let pages = wanted.len().div_ceil(PAGE).max(1);
     let page = page.min(pages);
     Ok(render(&Groups {
@@ -67,7 +70,7 @@ pub(super) async fn groups(visit: Visit) -> Answer {
 pub(super) async fn group(visit: Visit) -> Answer {
     let before = visit.before()?;
     let snapshot = visit.site.groups.get().await?;
-    let frame = visit.frame.clone().awaiting(&snapshot);
+    let frame = visit.frame.clone().awaiting(snapshot.is_incomplete());
     let Some(all) = &snapshot.value else { return still_grouping(frame) };
     let group = match member_of(all, visit.group()) {
         Err(_) if snapshot.is_reading => return still_grouping(frame),

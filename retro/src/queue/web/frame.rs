@@ -1,13 +1,13 @@
 //! What surrounds every page.
 
+use std::hash::{BuildHasher, RandomState};
+
 use askama::Template;
 use axum::extract::OriginalUri;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
 
-use super::Site;
-use super::cached::Snapshot;
 use super::format::Moment;
 
 #[derive(Clone, Default)]
@@ -21,14 +21,16 @@ pub struct Frame {
     pub refresh: Option<u8>,
     /// The database's time.
     pub now: i64,
+    /// In the address of each action, so that the server can tell a second click from a new one.
+    pub once: u64,
 }
 
 impl Frame {
-    pub(super) fn new(site: &Site, request: &Parts) -> Self {
+    pub(super) fn new(is_read_only: bool, request: &Parts) -> Self {
         let inner = request.uri.path();
         let whole = request.extensions.get().map_or(inner, |OriginalUri(uri)| uri.path());
         let base = whole.strip_suffix(inner).unwrap_or(whole).to_owned();
-        Self { base, is_read_only: site.is_read_only, ..Self::default() }
+        Self { base, is_read_only, once: RandomState::new().hash_one(()), ..Self::default() }
     }
 
     pub fn refreshing(self, seconds: u8) -> Self {
@@ -36,8 +38,8 @@ impl Frame {
     }
 
     /// Comes back soon for a reading that is under way.
-    pub fn awaiting<T>(self, snapshot: &Snapshot<T>) -> Self {
-        if snapshot.is_reading || snapshot.value.is_none() { self.refreshing(1) } else { self }
+    pub fn awaiting(self, is_incomplete: bool) -> Self {
+        if is_incomplete { self.refreshing(1) } else { self }
     }
 
     pub fn moment(&self, at: impl std::borrow::Borrow<i64>) -> Moment {

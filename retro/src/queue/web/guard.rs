@@ -8,9 +8,9 @@ use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::Site;
 use super::frame::Frame;
 use super::problem::Problem;
+use super::site::Site;
 
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; \
     img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -25,11 +25,14 @@ const HEADERS: [(HeaderName, &str); 4] = [
 
 pub(super) async fn guard(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
     let (request, body) = request.into_parts();
-    let (frame, is_action) = (Frame::new(&site, &request), !request.method.is_safe());
+    let (frame, is_action) = (Frame::new(site.is_read_only, &request), !request.method.is_safe());
     let mut response = if is_action && site.is_read_only {
         Problem::forbidden("These pages are read-only.").into_response()
     } else if is_action && is_from_another_site(&request) {
-        Problem::forbidden("The request came from another site.").into_response()
+        Problem::forbidden("The request came from another site. If a proxy stands in front of these pages, have it pass the \
+            `Host` header on unchanged.").into_response()
+    } else if is_action {
+        site.answers.act(Request::from_parts(request, body), next).await
     } else {
         next.run(Request::from_parts(request, body)).await
     };

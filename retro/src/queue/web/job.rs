@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use askama::Template;
 use serde_json::value::RawValue;
 
-use super::actions::go_to;
 use super::format;
 use super::frame::{Frame, render};
-use super::problem::{Answer, Problem};
+use super::problem::Answer;
 use super::visit::Visit;
-use crate::queue::{Error, JobRecord, JobState, Priority};
+use crate::queue::waiting::Fleet;
+use crate::queue::{Error, JobId, JobRecord, JobState, Priority, Waiting};
 
 /// A browser labours over much more.
 const MOST_SHOWN: usize = 100_000;
@@ -20,6 +20,10 @@ const MOST_SHOWN: usize = 100_000;
 struct Page<'a> {
     frame: Frame,
     job: &'a JobRecord,
+    waiting: Option<Waiting>,
+    /// The host and the process that run it.
+    worker: Option<String>,
+    successors: Vec<JobId>,
     /// As they are stored, so that no number is rounded. None if the payload is shown as one text.
     parameters: Option<BTreeMap<String, &'a RawValue>>,
 }
@@ -29,11 +33,11 @@ pub(super) async fn show(visit: Visit) -> Answer {
     let job = visit.site.reader.record(id).await?.ok_or(Error::UnknownJob(id))?;
     let payload = Some(job.payload()).filter(|payload| payload.len() <= MOST_SHOWN);
     let parameters = payload.and_then(|payload| serde_json::from_str(payload).ok());
+    let (fleet, successors) =
+        (Fleet::read(&visit.site.reader).await?, visit.site.reader.successors(id).await?);
+    let waiting = fleet.why_waiting(&job.task, Some(&job)).await?;
+    let worker = fleet.workers.iter().find(|worker| Some(worker.id) == job.worker);
+    let worker = worker.map(|worker| format!("{}, process {}", worker.host, worker.pid));
     let frame = if job.state.is_finished() { visit.frame } else { visit.frame.refreshing(2) };
-    Ok(render(&Page { frame, job: &job, parameters }))
-}
-
-pub(super) async fn find(visit: Visit) -> Answer {
-    let id = visit.id("id")?.ok_or_else(|| Problem::bad_request("Type a job's id to find it."))?;
-    go_to(&visit, &format!("jobs/{id}"))
+    Ok(render(&Page { frame, job: &job, waiting, worker, successors, parameters }))
 }

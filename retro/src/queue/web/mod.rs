@@ -11,7 +11,7 @@
 //! # async fn main() -> Result<(), retro::queue::Error> {
 //! let queue = Queue::open("sqlite::memory:").await?;
 //! // Put your own login in front of it, with `.layer(..)`.
-//! let app: axum::Router = axum::Router::new().nest("/admin/queue", web::router(&queue));
+//! let app: axum::Router = axum::Router::new().nest_service("/admin/queue", web::router(&queue));
 //! # Ok(())
 //! # }
 //! ```
@@ -26,29 +26,29 @@ mod frame;
 mod guard;
 mod job;
 mod jobs;
+mod notice;
+mod once;
 mod overview;
 mod problem;
 mod purge;
+mod site;
 mod standalone;
 mod visit;
+mod workers;
 
 use std::borrow::Borrow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Router, middleware};
 
-use self::cached::Cached;
+use self::site::Site;
 pub use self::standalone::standalone;
-use super::store::Store;
-use super::{DeadGroup, Queue, groups};
+use super::Queue;
 
-/// Someone is waiting for each statement.
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The pages, to nest at any path.
+/// The pages, to nest at any path. Use `nest_service`, as axum's `nest` does not match that path with a
+/// slash at its end.
 ///
 /// They refuse a POST from another site. They have no login and answer any `Host`, so put them
 /// behind your application's, or in [`standalone`].
@@ -59,29 +59,6 @@ pub fn router<S: Clone + Send + Sync + 'static>(queue: impl Borrow<Queue>) -> Ro
 /// As [`router`], but it shows no action, and refuses each.
 pub fn read_only_router<S: Clone + Send + Sync + 'static>(queue: impl Borrow<Queue>) -> Router<S> {
     routes(Site::new(queue.borrow(), true))
-}
-
-struct Site {
-    /// For changes.
-    queue: Queue,
-    reader: Store,
-    is_read_only: bool,
-    census: Cached<census::Census>,
-    groups: Cached<Vec<DeadGroup>>,
-}
-
-impl Site {
-    fn new(queue: &Queue, is_read_only: bool) -> Arc<Self> {
-        let queue = Queue { store: queue.store.with_timeout(TIMEOUT), ..queue.clone() };
-        let reader = queue.store.for_reading();
-        Arc::new(Self {
-            census: Cached::new(&reader, |store| Box::pin(census::read(store))),
-            groups: Cached::new(&reader, |store| Box::pin(groups::read(store, None))),
-            queue,
-            reader,
-            is_read_only,
-        })
-    }
 }
 
 /// The captures have names that an application's own path is unlikely to have.
@@ -95,11 +72,13 @@ fn routes<S: Clone + Send + Sync + 'static>(site: Arc<Site>) -> Router<S> {
         .route("/dead/{retro_group}", get(dead::group))
         .route("/dead/{retro_group}/replay", post(actions::replay_group))
         .route("/dead/{retro_group}/purge", get(purge::ask).post(purge::delete))
-        .route("/find", get(job::find))
+        .route("/workers", get(workers::list))
         .route("/jobs", get(jobs::list))
         .route("/jobs/{retro_job}", get(job::show))
         .route("/jobs/{retro_job}/cancel", post(actions::cancel))
         .route("/jobs/{retro_job}/replay", post(actions::replay))
+        .route("/jobs/{retro_job}/run", post(actions::run_now))
+        .route("/jobs/{retro_job}/purge", get(purge::ask_of_job).post(purge::delete))
         .route("/style.css", asset("text/css", include_str!("assets/style.css")))
         .route("/live.js", asset("text/javascript", include_str!("assets/live.js")))
         .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))

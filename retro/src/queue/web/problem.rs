@@ -9,6 +9,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::frame::{Frame, render};
 use crate::queue::Error;
+use crate::queue::store::failure::is_forbidden;
 
 pub type Answer = Result<Response, Problem>;
 
@@ -74,9 +75,13 @@ impl From<Error> for Problem {
         match error {
             Error::UnknownJob(_) => Self::not_found(text),
             Error::BadName(_) => Self::bad_request(text),
-            Error::Database(_) => {
+            Error::Database(ref source) => {
                 let cause = error.source().map_or(text, ToString::to_string);
-                let title = "The database is unavailable";
+                let title = if is_forbidden(source) {
+                    "The database does not allow this"
+                } else {
+                    "The database is unavailable"
+                };
                 let problem = Self::new(StatusCode::SERVICE_UNAVAILABLE, title, cause);
                 Self { may_have_been_applied: error.may_have_been_applied(), ..problem }
             }

@@ -1,4 +1,4 @@
-//! Purging a group. The question carries the ids that it counted, so the answer deletes no others,
+//! Purging a group or a job. The question carries the ids that it counted, so the answer deletes no others,
 //! whichever of an application's servers it reaches.
 
 use askama::Template;
@@ -12,7 +12,7 @@ use super::format;
 use super::frame::{Frame, render};
 use super::problem::{Answer, Problem};
 use super::visit::Visit;
-use crate::queue::{DeadGroup, JobId, Queue};
+use crate::queue::{DeadGroup, Error, JobId, JobRecord, JobState, Queue};
 
 /// These fit in the 2 MB of a form that axum reads.
 const MOST_AT_ONCE: usize = 250_000;
@@ -24,6 +24,13 @@ struct Question<'a> {
     group: &'a DeadGroup,
     count: u64,
     counted: Counted,
+}
+
+#[derive(Template)]
+#[template(path = "purge_job.html")]
+struct QuestionOfJob {
+    frame: Frame,
+    job: JobRecord,
 }
 
 #[derive(Deserialize)]
@@ -47,6 +54,19 @@ pub(super) async fn ask(visit: Visit) -> Answer {
     let ids = &group.ids()[..group.ids().len().min(MOST_AT_ONCE)];
     let counted = Counted { gaps: to_gaps(ids), until: group.last_at };
     Ok(render(&Question { frame: visit.frame, group, count: ids.len() as u64, counted }))
+}
+
+pub(super) async fn ask_of_job(visit: Visit) -> Answer {
+    if visit.frame.is_read_only {
+        return Err(Problem::forbidden("These pages are read-only."));
+    }
+    let id = visit.job()?;
+    match visit.site.reader.record(id).await?.ok_or(Error::UnknownJob(id))? {
+        job if job.state == JobState::Dead => {
+            Ok(render(&QuestionOfJob { frame: visit.frame, job }))
+        }
+        job => Err(Error::NotDead(id, job.state).into()),
+    }
 }
 
 pub(super) async fn delete(visit: Visit, form: Result<Form<Counted>, FormRejection>) -> Answer {

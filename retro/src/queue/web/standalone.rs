@@ -44,7 +44,9 @@ pub fn standalone(
         }
         token => token.map(str::to_owned),
     };
-    let names = names.iter().chain(&["localhost"]).map(|name| name.to_string()).collect();
+    let without_port =
+        |name: &str| name.parse().map_or(name.to_owned(), |it: Authority| it.host().to_owned());
+    let names = names.iter().chain(&["localhost"]).map(|name| without_port(name.trim())).collect();
     let door = Arc::new(Door { is_on_loopback, token, names });
     let pages = pages.route("/sign-in", get(leave_sign_in));
     let pages = pages.fallback(async || (StatusCode::NOT_FOUND, "There is no such page.\n"));

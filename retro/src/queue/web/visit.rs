@@ -8,8 +8,9 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 
 use super::frame::Frame;
+use super::notice::notice;
 use super::problem::Problem;
-use super::{Site, actions};
+use super::site::Site;
 use crate::queue::job::check_name;
 use crate::queue::{Error, JobId, JobState};
 
@@ -34,9 +35,12 @@ impl FromRequestParts<Arc<Site>> for Visit {
             .map_err(|error| Problem::bad_request(error.body_text()))?;
         // The others are the application's, which may have named one `id` or `task`.
         parameters.extend(captures.into_iter().filter(|(name, _)| name.starts_with("retro_")));
-        let mut visit =
-            Self { site: Arc::clone(site), frame: Frame::new(site, request), parameters };
-        visit.frame.notice = actions::notice(&visit);
+        let mut visit = Self {
+            site: Arc::clone(site),
+            frame: Frame::new(site.is_read_only, request),
+            parameters,
+        };
+        visit.frame.notice = notice(&visit.parameters);
         let probed = site.reader.with_timeout(PROBE_TIMEOUT).probe().await;
         visit.frame.now = probed.map_err(|error| Problem::from(error).before_any_change())?;
         Ok(visit)

@@ -62,6 +62,7 @@ impl Maintenance {
         while beats.changed().await.is_ok() {
             if next_try.is_some_and(|at| Instant::now() >= at) {
                 let failed = self.connection.declare(&self.tasks, self.retention).await.err();
+                self.store.release_own_connections();
                 next_try = failed.map(|error| Instant::now() + declaring.after("declare", &error));
             }
             let Beat { uptime, is_disk_full } = *beats.borrow_and_update();

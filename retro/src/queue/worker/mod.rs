@@ -163,7 +163,6 @@ impl Worker {
         self.check()?;
         let (store, holds) = (&self.queue.store, Holds::default());
         let schedules = schedules::check(&self.queue, &self.schedules)?;
-        store.release_own_connections();
         let tasks = Arc::new(self.tasks());
         let shared = SharedConnection::default();
         let role = || Role::Shared(shared.clone());

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use tokio::task::{self, JoinError, JoinSet};
 
-use crate::queue::task::{Delivery, Environment, Hold, Outcome};
-use crate::queue::{DeadReason, Handler, events};
+use crate::queue::task::{Delivery, Environment, Hold, Outcome, panics};
+use crate::queue::{Handler, events};
 use crate::scope::in_force::outside;
 
 pub struct Slots {
@@ -21,6 +21,7 @@ pub type Ended = (Arc<Hold>, Outcome);
 
 impl Slots {
     pub fn new(handlers: Vec<Handler>, environment: Arc<Environment>) -> Self {
+        panics::note_places();
         Self { handlers, environment, tasks: JoinSet::new(), running: HashMap::new() }
     }
 
@@ -51,19 +52,23 @@ impl Slots {
     }
 
     fn identify(&mut self, joined: Result<(task::Id, Outcome), JoinError>) -> Option<Ended> {
-        let (id, outcome) = joined.unwrap_or_else(|error| {
-            (error.id(), error.try_into_panic().map_or(Outcome::Released, panicked))
-        });
-        Some((self.running.remove(&id)?, outcome))
+        let id = joined.as_ref().map_or_else(JoinError::id, |(id, _)| *id);
+        let hold = self.running.remove(&id)?;
+        let outcome = match joined.map_err(JoinError::try_into_panic) {
+            Ok((_, outcome)) => outcome,
+            Err(Ok(panic)) => panicked(panic, &hold),
+            Err(Err(_)) => Outcome::Released,
+        };
+        Some((hold, outcome))
     }
 }
 
-fn panicked(panic: Box<dyn Any + Send>) -> Outcome {
+fn panicked(panic: Box<dyn Any + Send>, hold: &Hold) -> Outcome {
     let message = panic
         .downcast_ref::<String>()
         .map(String::as_str)
         .or_else(|| panic.downcast_ref().copied());
-    let text = format!("the task panicked: {}", message.unwrap_or("(no message)"));
+    let outcome = Outcome::panicked(message.unwrap_or("(no message)"), hold.panicked_at());
     crate::panics::discard(panic);
-    Outcome::dead(DeadReason::Panicked, text)
+    outcome
 }

@@ -11,6 +11,8 @@ on_both_stores!(
     replaying_a_group_leaves_the_others,
     a_purge_deletes_only_what_it_counted,
     an_action_that_cannot_be_done_says_why,
+    a_form_that_is_sent_twice_says_what_the_first_did,
+    a_search_is_plain_text,
 );
 
 async fn replaying_a_group_leaves_the_others(store: Store) {
@@ -68,4 +70,42 @@ async fn an_action_that_cannot_be_done_says_why(store: Store) {
     assert_eq!(everything(&queue).await, before);
     assert_eq!(pages.post("/jobs/6/cancel", "").await.status, 303);
     assert_eq!(ids_in(&queue, Cancelled).await, [6]);
+}
+
+async fn a_form_that_is_sent_twice_says_what_the_first_did(store: Store) {
+    let queue = store.open().await;
+    let (group, pages) = (populate(&queue).await, serve(&queue).await);
+    queue.enqueue(unavailable(7).delay(std::time::Duration::from_secs(3_600))).await.unwrap();
+    for (path, form, words) in [
+        (format!("{group}/replay"), "", "Replayed 3 dead letters."),
+        ("/jobs/4/purge".to_owned(), "gaps=4&until=9999999999999", "Purged 1 dead letter."),
+        ("/jobs/6/cancel".to_owned(), "", "Cancelled the job."),
+        ("/jobs/7/run".to_owned(), "", "The job is due now."),
+    ] {
+        let path = path + "?once=7";
+        let replies = tokio::join!(pages.post(&path, form), pages.post(&path, form));
+        assert_eq!(replies.0.header("location"), replies.1.header("location"));
+        pages.get(replies.1.header("location")).await.assert(200, words);
+    }
+    pages.get("/jobs/7").await.assert(200, "no live worker has this task");
+    pages.get("/").await.assert(200, "Waiting: no live worker has this task");
+    pages.get("/workers").await.assert(200, "No worker is running");
+}
+
+async fn a_search_is_plain_text(store: Store) {
+    let queue = store.open().await;
+    let texts = ["100%", "a_b", "o'Neil \"Q\"", "<b>", "注文", "back\\slash", "nul\0", "axb 1000"];
+    let jobs = queue.enqueue_all(texts.map(|text| fail::job(text.into()))).await.unwrap();
+    for (text, job) in texts.iter().zip(jobs) {
+        let found = queue
+            .search(&format!(" {} ", text.to_ascii_uppercase()), None, None, None, 9)
+            .await
+            .unwrap();
+        assert_eq!(found.jobs().iter().map(|it| it.id()).collect::<Vec<_>>(), [job.id()], "{text}");
+    }
+    let first = queue.search("error", None, None, None, 5).await.unwrap();
+    let rest = queue.search("error", None, None, first.next(), 5).await.unwrap();
+    assert_eq!((first.jobs().len(), rest.jobs().len(), rest.next()), (5, 3, None));
+    let page = serve(&queue).await.get("/jobs?search=%3Cb%3E").await;
+    assert!(page.text.contains("/jobs/4") && !page.text.contains("<b>"));
 }

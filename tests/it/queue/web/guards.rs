@@ -35,8 +35,9 @@ async fn every_link_works_at_any_path_and_no_get_changes_anything() {
         for action in actions(&group).iter().filter(|action| !action.ends_with("purge")) {
             assert_eq!(site.get(&format!("{base}{action}")).await.status, 405);
         }
-        let found = site.get(&format!("{base}/find?id=%236")).await;
-        assert_eq!(found.header("location"), format!("{base}/jobs/6"));
+        site.get(&format!("{base}/jobs?search=%236"))
+            .await
+            .assert(200, &format!("{base}/jobs/6\">Open job 6"));
     }
     assert_eq!(everything(&queue).await, before);
 }

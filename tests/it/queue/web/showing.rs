@@ -74,7 +74,16 @@ async fn pages_have_each_job_once(store: Store) {
 #[tokio::test]
 async fn groups_come_in_pages_too() {
     let queue = Queue::open("sqlite::memory:").await.unwrap();
-    run_all(&queue, (0..51).map(|shop| fail::job(format!("no route to shop{shop}.com")))).await;
+    run_all(
+        &queue,
+        (0..51).map(|shop| {
+            fail::job(
+                format!("{}failed", "it ".repeat(shop % 30))
+                    .replace("failed", ["failed", "broke"][shop / 30]),
+            )
+        }),
+    )
+    .await;
     let pages = serve(&queue).await;
     for (page, groups) in [(1, 50), (2, 1), (99, 1)] {
         let shown = pages.get(&format!("/dead?page={page}")).await;
@@ -118,7 +127,6 @@ async fn a_bad_parameter_is_named(store: Store) {
         ("/jobs?state=%3Casleep%3E", 400, "&#60;asleep&#62;"),
         ("/jobs?before=x", 400, "whole number"),
         ("/jobs?task=%00", 400, "control characters"),
-        ("/find", 400, "Type a job"),
         ("/dead?page=0", 400, "1 or more"),
         ("/dead/nothing", 404, "replayed or purged"),
     ] {

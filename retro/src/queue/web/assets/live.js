@@ -9,15 +9,20 @@ function schedule() {
 }
 
 // A new page would lose a click or a selection.
-function isInUse() {
-  return main().matches(":active") || !getSelection().isCollapsed;
+const isSelecting = () => !getSelection().isCollapsed;
+const isInUse = () => main().matches(":active") || isSelecting();
+
+// Shows the one warning with this id, or none.
+function warn(id) {
+  for (const warning of document.querySelectorAll(".notice.bad")) warning.hidden = warning.id !== id;
 }
 
 async function refresh() {
+  if (isSelecting()) warn("frozen");
   if (!document.hidden && !isInUse()) {
-    const page = await fetchPage();
+    const { status, page } = await fetchPage();
     const fresh = page?.querySelector("main[data-refresh]");
-    document.getElementById("offline").hidden = Boolean(fresh);
+    warn(fresh ? null : status === 401 || status === 403 || status === 200 ? "signed-out" : "offline");
     if (fresh && !isInUse()) {
       document.title = page.title;
       replace(fresh);
@@ -26,18 +31,31 @@ async function refresh() {
   schedule();
 }
 
+// An application's login may answer with a redirect, or with a page of its own.
 async function fetchPage() {
   try {
-    const response = await fetch(location.href, { signal: AbortSignal.timeout(30000) });
-    return new DOMParser().parseFromString(await response.text(), "text/html");
+    const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(30000) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    return { status: response.type === "opaqueredirect" ? 401 : response.status, page };
   } catch {
-    return null;
+    return {};
   }
+}
+
+// A notice is said once: a reload does not repeat it, and the page stays where the button was.
+function followAction() {
+  const address = new URL(location.href);
+  if (address.searchParams.has("done")) {
+    history.replaceState(null, "", address.origin + address.pathname);
+    if (address.searchParams.has("task")) scrollTo(0, Number(sessionStorage.scrolledTo));
+    setTimeout(() => document.getElementById("notice")?.remove(), 15000);
+  }
+  addEventListener("submit", () => (sessionStorage.scrolledTo = scrollY));
 }
 
 // The focus stays on the link to the same place, or on the button for the same thing.
 function replace(fresh) {
-  const purpose = (control) => control.href || control.value || control.form?.action;
+  const purpose = (control) => control.href || control.value || control.form?.action.split("?")[0];
   const focused = purpose(document.activeElement);
   const alike = () => [...main().querySelectorAll("a, button")].filter((it) => purpose(it) === focused);
   const place = alike().indexOf(document.activeElement);
@@ -45,4 +63,5 @@ function replace(fresh) {
   alike()[place]?.focus({ preventScroll: true });
 }
 
+followAction();
 schedule();

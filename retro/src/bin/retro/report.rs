@@ -1,0 +1,78 @@
+//! What a command has to say. `table` and `json` print it.
+
+use retro::queue::{
+    DeadGroup, JobId, JobRecord, JobState, ScheduleRecord, TaskStats, Waiting, WorkerRecord,
+};
+
+pub const STATES: [JobState; 9] = [
+    JobState::Pending,
+    JobState::Scheduled,
+    JobState::Running,
+    JobState::Retrying,
+    JobState::Succeeded,
+    JobState::Rejected,
+    JobState::Dead,
+    JobState::Cancelled,
+    JobState::Merged,
+];
+
+pub enum Report {
+    Stats {
+        tasks: Vec<TaskStats>,
+        max_dead: Option<u64>,
+    },
+    Job {
+        job: Box<JobRecord>,
+        waiting: Option<Waiting>,
+        successors: Vec<JobId>,
+    },
+    Found {
+        jobs: Vec<JobRecord>,
+        next: Option<JobId>,
+        offered: Option<JobId>,
+    },
+    Workers(Vec<WorkerRecord>),
+    /// The pages were served until a signal came.
+    Stopped,
+    DeadLetters {
+        jobs: Vec<JobRecord>,
+        next: Option<JobId>,
+    },
+    Jobs {
+        jobs: Vec<JobRecord>,
+        next: Option<JobId>,
+    },
+    Groups {
+        groups: Vec<DeadGroup>,
+        more: usize,
+    },
+    Changed {
+        verb: &'static str,
+        jobs: u64,
+    },
+    Paused {
+        task: String,
+        is_known: bool,
+    },
+    Resumed {
+        task: String,
+        was_paused: bool,
+    },
+    Schedules(Vec<ScheduleRecord>),
+    Migrated(bool),
+}
+
+impl Report {
+    pub fn warning(&self) -> Option<String> {
+        let Self::Paused { task, is_known: false } = self else { return None };
+        Some(format!(
+            "warning: no worker or job has the task `{task}`; if that is a typo, resume it"
+        ))
+    }
+
+    pub fn alarm(&self) -> Option<String> {
+        let Self::Stats { tasks, max_dead: Some(most) } = self else { return None };
+        let dead: u64 = tasks.iter().map(|task| task.count(JobState::Dead)).sum();
+        (dead > *most).then(|| format!("dead letters: {dead}, above --max-dead {most}"))
+    }
+}
