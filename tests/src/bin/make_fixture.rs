@@ -11,6 +11,12 @@ async fn rationed() -> Result<(), String> {
     Ok(())
 }
 
+#[retro::task(on = _ => stop, partition = account => ordered, attempt = attempt)]
+async fn stepped(account: u64) -> Result<(), String> {
+    attempt.step("first", async || Ok::<_, String>(account)).await?;
+    Err("after its step".into())
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let queue = Queue::open(&std::env::args().nth(1).expect("usage: make_fixture URL")).await?;
@@ -37,6 +43,11 @@ async fn main() -> anyhow::Result<()> {
     let running = start(worker.schedule("yearly", yearly, rationed::job()));
     queue.enqueue(rationed::job()).await?.wait().await?;
     tokio::time::sleep(Duration::from_millis(200)).await;
+    running.stop().await?;
+    let keyed = [stepped::job(7).coalesce("k"), stepped::job(7).unique_for("u", Duration::MAX)];
+    let keyed = queue.enqueue_all(keyed).await?;
+    let running = start(Worker::new(&queue).register(stepped::handler()));
+    reaches(&keyed[1], JobState::Dead).await;
     running.stop().await?;
     queue.pause("rationed").await?;
     queue.close().await;
