@@ -21,13 +21,14 @@ enum Hook {
     Request(#[from] reqwest::Error),
 }
 
+/// Each host has its own order, rate and breaker, so one that is down delays no other.
 #[retro::task(
     name = "webhooks.deliver",
     on = Hook::RateLimited { wait } => constant(30s).after(*wait).max_retries(8).spare_breaker(),
     on = Hook::Gone => reject,
     on = _ => exponential(2, 100ms).cap(10m).equal_jitter().max_retries(2),
     timeout = 500ms,
-    rate_limit = (20, 1s),
+    partition = host => ordered.rate_limit(20, 1s),
     breaker = breakers.get(&host),
     attempt = attempt,
 )]
