@@ -81,8 +81,7 @@ fn million_due(task: &str) -> String {
 /// One queue has a million due jobs of each task, and the workers differ in what they register.
 pub fn neighbours(database: &Database) -> anyhow::Result<()> {
     const JOBS: usize = 30_000;
-    const RUNNING: &str =
-        "SELECT id FROM retro_jobs WHERE state = 'running' AND task = 'nothing' LIMIT 1";
+    use crate::ours::RUNNING;
     let (url, _folder) = run(database.fresh("neighbours"))?;
     run(async {
         let (queue, mut observer) = (Queue::open(&url).await?, Observer::connect(&url).await?);
@@ -152,8 +151,8 @@ pub async fn upgrade(database: &Database) -> anyhow::Result<()> {
     };
     observer.script(revision_0).await?;
     observer.script(&million_due("old")).await?;
-    let (queue, start) = (Queue::open_existing(&url).await?, Instant::now());
-    anyhow::ensure!(queue.migrate().await?);
+    let start = Instant::now();
+    anyhow::ensure!(Queue::upgrade(&url).await?);
     println!("\n{database}: upgrading 1,000,000 jobs takes {:.0?}", start.elapsed());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The durable queue beside apalis and graphile_worker. It starts its own PostgreSQL.
 //!
 //! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads`, `steady`,
-//! `controls` and `pages`. The part `ours` is only retro's drain.
+//! `controls`, `shapes` and `pages`. The part `ours` is only retro's drain.
 
 mod apalis;
 mod contender;
@@ -13,6 +13,7 @@ mod pages;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/src/postgres.rs"]
 mod postgres;
+mod shapes;
 
 use std::time::Duration;
 
@@ -71,6 +72,9 @@ fn main() -> anyhow::Result<()> {
             controls::limits(&database)?;
             controls::neighbours(&database)?;
             run(controls::upgrade(&database))?;
+        }
+        if wants("shapes") {
+            shapes::measure(&database)?;
         }
         if wants("pages") {
             pages::measure(&database)?;

@@ -15,8 +15,9 @@ use tokio::runtime::Runtime;
 use crate::contender::{Database, RAN, enqueue_rate, time};
 use crate::{JOBS, RUNS, median, rate};
 
-/// Finds an unfinished job, as every job has been claimed by the time this is asked.
-pub const RUNNING: &str = "SELECT id FROM retro_jobs WHERE state = 'running' LIMIT 1";
+/// Finds a job whose result is not recorded yet. By the time this is asked, every due job has been claimed.
+pub const RUNNING: &str = "SELECT id FROM retro_jobs WHERE task = 'nothing' AND lane = 0 AND priority = 0
+    AND finished_at IS NULL AND due_at <= (SELECT now FROM retro_clock) ORDER BY due_at DESC LIMIT 1";
 
 #[retro::task(on = _ => standard(), max_retries = 8)]
 pub async fn nothing(number: usize) -> Result<(), Infallible> {
