@@ -122,7 +122,11 @@ async fn a_bad_step_makes_a_dead_letter_that_names_it(store: Store) {
 #[retro::task(on = _ => stop, attempt = attempt)]
 async fn gated(#[state] shop: &Shop) -> Result<(), String> {
     shop.effect(0, "before").await?;
-    attempt.step("late", async || Ok::<_, String>(shop.gate.cancelled().await)).await?;
+    let late = async || {
+        shop.gate.cancelled().await;
+        Ok::<_, String>(())
+    };
+    attempt.step("late", late).await?;
     shop.effect(0, "after").await.map(drop)
 }
 

@@ -141,8 +141,8 @@ fn group((task, reason, rule): &Kind, mut members: Vec<&Letter>) -> (DeadGroup, 
     ];
     let mut cause = names.join("\0").into_bytes();
     for (word, differs) in example.iter().zip(&differs) {
-        let is_fixed = !differs && !(is_alone && word.shape() == Shape::Id);
-        cause.extend(if is_fixed { word.0 } else { Word::VARIABLE.0 }.to_le_bytes());
+        let may_vary = *differs || (is_alone && word.shape() == Shape::Id);
+        cause.extend(if may_vary { Word::VARIABLE.0 } else { word.0 }.to_le_bytes());
     }
     let group = DeadGroup {
         key: format!("{:016x}", fnv(&cause)),

@@ -63,30 +63,28 @@ const BY_ID: Statement = Statement {
         FROM retro_jobs WHERE id IN (SELECT value FROM json_each($1)) AND state IN ('pending', 'retrying')",
 };
 
-/// `$1`: ids, `$2`: the worker, `$3`: the delivery, `$4`: the time, `$5`: `has_place`.
+/// `$1`: ids, `$2`: the worker, `$3`: the delivery, `$4`: the time. It names no indexed column.
 ///
 /// It takes nothing for a worker that has been reaped, as nobody would ever take those jobs back.
-/// Lanes 3 and 4 are the delayed and the parked one, which a running job is never in.
 const TAKE: Statement = Statement {
-    postgres:
-        "UPDATE retro_jobs SET state = 'running', worker = $2, delivery = $3, claimed_at = $4,
-            attempts = attempts + 1, started_at = coalesce(started_at, $4), has_place = $5,
-            lane = CASE WHEN lane < 3 THEN lane WHEN partition_key IS NULL THEN 0 ELSE 2 END
+    postgres: "UPDATE retro_jobs SET state = 'running', worker = $2, delivery = $3, claimed_at = $4,
+            attempts = attempts + 1, started_at = coalesce(started_at, $4)
         WHERE id = ANY ($1) AND EXISTS (SELECT FROM retro_workers WHERE id = $2 FOR KEY SHARE)",
     sqlite: "UPDATE retro_jobs SET state = 'running', worker = $2, delivery = $3, claimed_at = $4,
             attempts = attempts + 1, started_at = coalesce(started_at, $4)
-        WHERE id IN (SELECT value FROM json_each($1)) AND $5 = 0
-            AND EXISTS (SELECT 1 FROM retro_workers WHERE id = $2)",
+        WHERE id IN (SELECT value FROM json_each($1)) AND EXISTS (SELECT 1 FROM retro_workers WHERE id = $2)",
 };
 
-/// SQLite rewrites the index entries of every column that a statement names, changed or not.
+/// The same for jobs that hold a place. One from the delayed or the parked lane, 3 or 4, leaves that.
 const TAKE_WITH_PLACE: Statement = Statement {
-    postgres: TAKE.postgres,
-    sqlite: "UPDATE retro_jobs SET state = 'running', worker = $2, delivery = $3, claimed_at = $4,
-            attempts = attempts + 1, started_at = coalesce(started_at, $4), has_place = $5,
+    postgres: "UPDATE retro_jobs SET state = 'running', worker = $2, delivery = $3, claimed_at = $4,
+            attempts = attempts + 1, started_at = coalesce(started_at, $4), has_place = 1,
             lane = CASE WHEN lane < 3 THEN lane WHEN partition_key IS NULL THEN 0 ELSE 2 END
-        WHERE id IN (SELECT value FROM json_each($1))
-            AND EXISTS (SELECT 1 FROM retro_workers WHERE id = $2)",
+        WHERE id = ANY ($1) AND EXISTS (SELECT FROM retro_workers WHERE id = $2 FOR KEY SHARE)",
+    sqlite: "UPDATE retro_jobs SET state = 'running', worker = $2, delivery = $3, claimed_at = $4,
+            attempts = attempts + 1, started_at = coalesce(started_at, $4), has_place = 1,
+            lane = CASE WHEN lane < 3 THEN lane WHEN partition_key IS NULL THEN 0 ELSE 2 END
+        WHERE id IN (SELECT value FROM json_each($1)) AND EXISTS (SELECT 1 FROM retro_workers WHERE id = $2)",
 };
 
 /// An element of the JSON argument of [`FIRST_IN_LANES`].
@@ -187,13 +185,7 @@ impl Claiming<'_, '_> {
                 .map(|job| job.id.into())
                 .collect();
             let (worker, delivery) = (self.turns.tasks.worker, self.claim.delivery);
-            let arguments = [
-                ids[..].into(),
-                worker.into(),
-                delivery.into(),
-                now.into(),
-                i64::from(has_place).into(),
-            ];
+            let arguments = [ids[..].into(), worker.into(), delivery.into(), now.into()];
             if !ids.is_empty() && self.transaction.execute(statement, &arguments).await? == 0 {
                 self.is_over = true;
                 return Ok(());
