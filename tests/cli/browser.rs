@@ -90,8 +90,11 @@ async fn reads_everything(browser: &Browser) {
 
     browser.fill("#search", "8").await;
     browser.enter().await;
+    browser.press("Open job").await;
     shows(browser, "#payload dt", &marked("key")).await;
     shows(browser, "#payload dd", "</pre><x-stored onclick=f()>").await;
+    browser.press("Workers").await;
+    shows(browser, "h1", "Workers").await;
 }
 
 /// With the keyboard alone. The task stays paused, so that what is replayed stays pending.
