@@ -116,7 +116,7 @@ async fn changes_jobs(browser: &Browser, queue: &Queue) {
     for (id, label, notice) in
         [(8, "Cancel", "Cancelled the job"), (6, "Replay", "Replayed the job")]
     {
-        browser.fill("[name=id]", &id.to_string()).await;
+        browser.fill("#search", &id.to_string()).await;
         browser.press("Find").await;
         browser.press("Open job").await;
         shows(browser, "h1", &format!("Job {id}")).await;
