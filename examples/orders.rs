@@ -79,9 +79,8 @@ async fn main() -> anyhow::Result<()> {
     worker.await??;
     for effect in ["charge", "invoice", "mail"] {
         let done = done.lock().unwrap();
-        let counts = || {
-            done.iter().filter(|(path, _)| path[1..].starts_with(effect)).map(|(_, count)| count)
-        };
+        let counts =
+            || done.iter().filter(|(path, _)| path.contains(effect)).map(|(_, count)| count);
         println!("{effect}: {} keys, in {} requests", counts().count(), counts().sum::<u64>());
     }
     Ok(())

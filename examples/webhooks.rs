@@ -26,6 +26,7 @@ enum Hook {
     name = "webhooks.deliver",
     on = Hook::RateLimited { wait } => constant(30s).after(*wait).max_retries(8).spare_breaker(),
     on = Hook::Gone => reject,
+    on = Hook::Status(503) => constant(100ms).max_retries(50),
     on = _ => exponential(2, 100ms).cap(10m).equal_jitter().max_retries(2),
     timeout = 500ms,
     partition = host => ordered.rate_limit(20, 1s),
