@@ -264,22 +264,18 @@ impl WorkerConnection {
 
 impl Transaction<'_> {
     pub(super) async fn live_workers(&mut self) -> sqlx::Result<Vec<StoredWorker>> {
-        let rows = self.rows(WORKERS, &[]).await?;
-        rows.iter()
-            .map(StoredWorker::read)
-            .filter(|it| it.as_ref().map_or(true, |it| it.is_live()))
-            .collect()
+        live(&self.rows(WORKERS, &[]).await?)
     }
 }
 
 impl Store {
     pub async fn live_workers(&self) -> sqlx::Result<Vec<StoredWorker>> {
-        let all = self
-            .rows(WORKERS, &[])
-            .await?
-            .iter()
-            .map(StoredWorker::read)
-            .collect::<sqlx::Result<Vec<_>>>()?;
-        Ok(all.into_iter().filter(StoredWorker::is_live).collect())
+        live(&self.rows(WORKERS, &[]).await?)
     }
+}
+
+fn live(rows: &[Row]) -> sqlx::Result<Vec<StoredWorker>> {
+    let mut workers = rows.iter().map(StoredWorker::read).collect::<sqlx::Result<Vec<_>>>()?;
+    workers.retain(StoredWorker::is_live);
+    Ok(workers)
 }
