@@ -82,11 +82,11 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
                 Ok(id) => queue.handle::<()>(id).await.ok().map(|job| job.id()),
                 Err(_) => None,
             };
-            Report::Found { jobs: found.jobs().to_vec(), next: found.next(), offered }
+            Report::Jobs { jobs: found.jobs().to_vec(), next: found.next(), offered }
         }
         Command::List { state, page, .. } => {
             let (jobs, next) = list(queue, *state, page).await?;
-            Report::Jobs { jobs, next }
+            Report::Jobs { jobs, next, offered: None }
         }
         Command::Dead(DeadCommand::List(page)) => {
             let (jobs, next) = list(queue, Some(JobState::Dead), page).await?;

@@ -26,9 +26,7 @@ pub fn render(report: &Report) -> String {
             Ok(json!({ "workers": Value::from_iter(all.iter().map(worker)) }).to_string())
         }
         Report::Stopped => Ok(json!({ "stopped": true }).to_string()),
-        Report::DeadLetters { jobs, next }
-        | Report::Jobs { jobs, next }
-        | Report::Found { jobs, next, .. } => {
+        Report::DeadLetters { jobs, next } | Report::Jobs { jobs, next, .. } => {
             serde_json::to_string(&Page { jobs: jobs.iter().map(Job::of).collect(), next: *next })
         }
         Report::Groups { groups, more } => {

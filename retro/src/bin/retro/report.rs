@@ -26,11 +26,6 @@ pub enum Report {
         waiting: Option<Waiting>,
         successors: Vec<JobId>,
     },
-    Found {
-        jobs: Vec<JobRecord>,
-        next: Option<JobId>,
-        offered: Option<JobId>,
-    },
     Workers(Vec<WorkerRecord>),
     /// The pages were served until a signal came.
     Stopped,
@@ -41,6 +36,8 @@ pub enum Report {
     Jobs {
         jobs: Vec<JobRecord>,
         next: Option<JobId>,
+        /// The job whose id a search was.
+        offered: Option<JobId>,
     },
     Groups {
         groups: Vec<DeadGroup>,

@@ -22,12 +22,6 @@ pub fn render(report: &Report) -> String {
         Report::Stats { tasks, .. } if tasks.is_empty() => "no jobs".to_owned(),
         Report::Stats { tasks, .. } => stats(tasks),
         Report::Job { job, waiting, successors } => describe(job, *waiting, successors),
-        Report::Found { jobs, next, offered } => {
-            let offer =
-                offered.map(|id| format!("\nthere is also a job with that id: retro show {id}"));
-            let found = render(&Report::Jobs { jobs: jobs.clone(), next: None });
-            found + &more(*next) + &offer.unwrap_or_default()
-        }
         Report::Workers(all) if all.is_empty() => "no live workers".to_owned(),
         Report::Workers(all) => table(
             ["ID", "HOST", "PID", "BUSY", "LAST SEEN", "TASKS", "RUNNING LONGEST"],
@@ -40,10 +34,13 @@ pub fn render(report: &Report) -> String {
             table(["ID", "TASK", "ATTEMPTS", "REASON", "DIED", "LAST ERROR"], jobs, dead_letter)
                 + &more(*next)
         }
-        Report::Jobs { jobs, .. } if jobs.is_empty() => "no jobs".to_owned(),
-        Report::Jobs { jobs, next } => {
-            table(["ID", "TASK", "STATE", "ATTEMPTS", "CREATED", "LAST ERROR"], jobs, summarise)
-                + &more(*next)
+        Report::Jobs { jobs, next, offered } => {
+            let header = ["ID", "TASK", "STATE", "ATTEMPTS", "CREATED", "LAST ERROR"];
+            let listed =
+                if jobs.is_empty() { "no jobs".to_owned() } else { table(header, jobs, summarise) };
+            let offer =
+                offered.map(|id| format!("\nthere is also a job with that id: retro show {id}"));
+            listed + &more(*next) + &offer.unwrap_or_default()
         }
         Report::Groups { groups, .. } if groups.is_empty() => "no dead letters".to_owned(),
         Report::Groups { groups, more } => {
