@@ -121,12 +121,19 @@ impl fmt::Debug for Error {
 impl<P> crate::chain::HidesNothing<P> for Error {}
 
 impl Error {
+    pub(super) fn while_opening(self, location: &str) -> Self {
+        match self {
+            Self::Database(source) => Self::Open { location: location.to_owned(), source },
+            error => error,
+        }
+    }
+
     /// Whether the operation may have taken effect all the same, as when the answer to a commit is
     /// lost. If not, nothing was changed, and it is safe to repeat.
     ///
     /// For [`enqueue_in`](super::Queue::enqueue_in), only your own commit decides that.
     #[must_use]
     pub fn may_have_been_applied(&self) -> bool {
-        matches!(self, Self::Database(error) if super::store::failure::may_have_been_applied(error))
+        matches!(self, Self::Database(error) if super::store::error::may_have_been_applied(error))
     }
 }

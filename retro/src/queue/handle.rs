@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use serde::de::DeserializeOwned;
 
-use super::store::failure::may_pass;
+use super::store::error::StoreResult;
 use super::store::{Enqueued, LONGEST_PAUSE, Store};
 use super::task::Loan;
 use super::{Error, JobId, JobRecord, JobState, Queue, faithful};
@@ -106,11 +106,13 @@ impl<T> JobHandle<T> {
             if let Some(json) = self.queue.store.until_finished(id).await {
                 break json;
             }
-            match outside(finished(&self.queue.store.for_polling(), id)).await? {
-                Some(JobRecord { output: Some(json), .. }) => break json,
-                Some(JobRecord { merged_into: Some(newer), .. }) => id = newer,
-                Some(record) => return Err(Error::Failed(Box::new(record))),
-                None => tokio::time::sleep(LONGEST_PAUSE).await,
+            let record = outside(read_despite_outages(&self.queue.store.for_polling(), id)).await?;
+            match record.ok_or(Error::UnknownJob(id))? {
+                // A dead letter may have been replayed since.
+                record if !record.state().is_finished() => tokio::time::sleep(LONGEST_PAUSE).await,
+                JobRecord { output: Some(json), .. } => break json,
+                JobRecord { merged_into: Some(newer), .. } => id = newer,
+                record => return Err(Error::Failed(Box::new(record))),
             }
         };
         faithful::from_json(&json).map_err(|mismatch| {
@@ -134,11 +136,9 @@ impl<T> JobHandle<T> {
     }
 }
 
-#[crate::retro(on = Error::Database(e) if may_pass(e) => exponential(2, 50ms).cap(LONGEST_PAUSE))]
-async fn finished(store: &Store, id: JobId) -> Result<Option<JobRecord>, Error> {
-    // A dead letter may have been replayed since.
-    let record = store.record(id).await?.ok_or(Error::UnknownJob(id))?;
-    Ok(Some(record).filter(|record| record.state().is_finished()))
+#[crate::retro(on = e if e.may_pass() => exponential(2, 50ms).cap(LONGEST_PAUSE))]
+async fn read_despite_outages(store: &Store, id: JobId) -> StoreResult<Option<JobRecord>> {
+    store.record(id).await
 }
 
 impl<T> Clone for JobHandle<T> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::store::{Limits, Store, StoredTask, StoredWorker};
 use super::{Error, JobId, JobRecord, JobState, Queue};
+use crate::queue::store::error::StoreResult;
 
 /// What holds a due job back. It displays as a phrase for an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +79,7 @@ pub(super) struct Fleet<'a> {
 }
 
 impl<'a> Fleet<'a> {
-    pub async fn read(store: &'a Store) -> sqlx::Result<Self> {
+    pub async fn read(store: &'a Store) -> StoreResult<Self> {
         Ok(Self { store, workers: store.live_workers().await?, tasks: store.tasks().await? })
     }
 
@@ -91,7 +92,7 @@ impl<'a> Fleet<'a> {
         &self,
         task: &str,
         job: Option<&JobRecord>,
-    ) -> sqlx::Result<Option<Waiting>> {
+    ) -> StoreResult<Option<Waiting>> {
         if let Some(job) =
             job.filter(|job| job.state.is_finished() || job.state == JobState::Running)
         {
@@ -142,7 +143,7 @@ impl<'a> Fleet<'a> {
         task: &str,
         partition: Option<&str>,
         limits: Limits,
-    ) -> sqlx::Result<Option<Waiting>> {
+    ) -> StoreResult<Option<Waiting>> {
         if !limits.is_some() {
             return Ok(None);
         }

@@ -11,6 +11,7 @@ use self::words::{Shape, Word, fnv};
 use super::record::time;
 use super::store::{Death, Store};
 use super::{DeadReason, Error, JobId, Queue};
+use crate::queue::store::error::StoreResult;
 
 /// The dead letters of one task that have the same reason and rule, and the same last error but for the
 /// words that vary from job to job.
@@ -86,7 +87,7 @@ struct Letter {
 /// A task, a reason and a rule. Dead letters that differ in one of them never share a group.
 type Kind = (String, Option<DeadReason>, Option<String>);
 
-pub(super) async fn read(store: &Store, task: Option<&str>) -> sqlx::Result<Vec<DeadGroup>> {
+pub(super) async fn read(store: &Store, task: Option<&str>) -> StoreResult<Vec<DeadGroup>> {
     let mut kinds = HashMap::<Kind, Vec<Letter>>::new();
     let add = |Death { id, task, reason, rule, first_at, at, chain }: Death<'_>| {
         let (text, words) = words::split(&chain);

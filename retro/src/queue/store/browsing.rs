@@ -1,5 +1,6 @@
 //! What the web pages read.
 
+use super::error::StoreResult;
 use super::jobs::read_record;
 use super::{Row, Statement, Store};
 use crate::queue::{JobId, JobRecord, JobState};
@@ -70,13 +71,13 @@ impl Store {
     }
 
     /// The database's time. It fails if the jobs cannot be read.
-    pub async fn probe(&self) -> sqlx::Result<i64> {
+    pub async fn probe(&self) -> StoreResult<i64> {
         let rows = self.rows(PROBE, &[]).await?;
         rows.first().ok_or(sqlx::Error::RowNotFound)?.integer("now")
     }
 
     /// Counts every job.
-    pub async fn census(&self, since: i64, mut add: impl FnMut(Tally<'_>)) -> sqlx::Result<()> {
+    pub async fn census(&self, since: i64, mut add: impl FnMut(Tally<'_>)) -> StoreResult<()> {
         let mut after = 0;
         loop {
             let arguments = [after.into(), (CENSUS_PART as i64).into(), since.into()];
@@ -100,7 +101,7 @@ impl Store {
         state: Option<JobState>,
         before: JobId,
         limit: usize,
-    ) -> sqlx::Result<Vec<JobRecord>> {
+    ) -> StoreResult<Vec<JobRecord>> {
         let (state, limit) = (state.map(JobState::name), limit as i64);
         let arguments = [task.into(), state.into(), before.into(), limit.into()];
         let ids = self
@@ -108,18 +109,18 @@ impl Store {
             .await?
             .iter()
             .map(Row::id)
-            .collect::<sqlx::Result<Vec<_>>>()?;
+            .collect::<StoreResult<Vec<_>>>()?;
         self.summaries(&ids).await
     }
 
     /// Likewise, for these jobs.
-    pub async fn summaries(&self, ids: &[JobId]) -> sqlx::Result<Vec<JobRecord>> {
+    pub async fn summaries(&self, ids: &[JobId]) -> StoreResult<Vec<JobRecord>> {
         let ids: Vec<i64> = ids.iter().map(|id| id.0).collect();
         self.rows(SUMMARIES, &[ids[..].into()]).await?.iter().map(read_record).collect()
     }
 
     /// The ten partitions of a task with the most unfinished jobs.
-    pub async fn largest_partitions(&self, task: &str) -> sqlx::Result<Vec<(String, u64)>> {
+    pub async fn largest_partitions(&self, task: &str) -> StoreResult<Vec<(String, u64)>> {
         let read = |row: &Row| {
             Ok((crate::queue::job::unquoted(row.text("partition_key")?), row.count("jobs")?))
         };
@@ -127,7 +128,7 @@ impl Store {
     }
 }
 
-fn read_tally(row: &Row) -> sqlx::Result<Tally<'_>> {
+fn read_tally(row: &Row) -> StoreResult<Tally<'_>> {
     Ok(Tally {
         task: row.text("task")?,
         state: JobState::from_name(row.text("shown")?)?,

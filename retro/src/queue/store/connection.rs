@@ -3,6 +3,7 @@
 use sqlx::Row as _;
 
 use super::Statement;
+use super::error::StoreResult;
 use crate::queue::JobId;
 
 pub enum Connection<'a> {
@@ -14,7 +15,6 @@ pub enum Connection<'a> {
 
 /// How a statement reaches the server.
 #[derive(Clone, Copy, PartialEq)]
-#[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
 pub(super) enum Protocol {
     /// Prepared once, under a name.
     Named,
@@ -132,7 +132,7 @@ impl Connection<'_> {
         statement: Statement,
         arguments: &[Argument<'_>],
         protocol: Protocol,
-    ) -> sqlx::Result<Vec<Row>> {
+    ) -> StoreResult<Vec<Row>> {
         with_query!(self, statement, arguments, protocol, |query, connection| {
             Ok(query.fetch_all(&mut **connection).await?.into_iter().map(Row::from).collect())
         })
@@ -144,14 +144,14 @@ impl Connection<'_> {
         statement: Statement,
         arguments: &[Argument<'_>],
         protocol: Protocol,
-    ) -> sqlx::Result<u64> {
+    ) -> StoreResult<u64> {
         with_query!(self, statement, arguments, protocol, |query, connection| {
             Ok(query.execute(&mut **connection).await?.rows_affected())
         })
     }
 
     /// Runs statements of retro's own that take no arguments, as one message.
-    pub(super) async fn script(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
+    pub(super) async fn script(&mut self, sql: &str) -> StoreResult<Vec<Row>> {
         let sql = sqlx::AssertSqlSafe(sql);
         on_either!(self, Self(connection) => {
             let rows = sqlx::raw_sql(sql).fetch_all(&mut **connection).await?;
@@ -168,31 +168,31 @@ pub enum Row {
 }
 
 impl Row {
-    pub fn id(&self) -> sqlx::Result<JobId> {
+    pub fn id(&self) -> StoreResult<JobId> {
         self.integer("id").map(JobId::from)
     }
 
-    pub fn integer(&self, column: &str) -> sqlx::Result<i64> {
-        on_either!(self, Self(row) => row.try_get(column))
+    pub fn integer(&self, column: &str) -> StoreResult<i64> {
+        Ok(on_either!(self, Self(row) => row.try_get(column))?)
     }
 
-    pub fn count(&self, column: &str) -> sqlx::Result<u64> {
+    pub fn count(&self, column: &str) -> StoreResult<u64> {
         Ok(self.integer(column)?.try_into().unwrap_or(0))
     }
 
-    pub fn optional_integer(&self, column: &str) -> sqlx::Result<Option<i64>> {
-        on_either!(self, Self(row) => row.try_get(column))
+    pub fn optional_integer(&self, column: &str) -> StoreResult<Option<i64>> {
+        Ok(on_either!(self, Self(row) => row.try_get(column))?)
     }
 
-    pub fn text(&self, column: &str) -> sqlx::Result<&str> {
-        on_either!(self, Self(row) => row.try_get(column))
+    pub fn text(&self, column: &str) -> StoreResult<&str> {
+        Ok(on_either!(self, Self(row) => row.try_get(column))?)
     }
 
-    pub fn optional_string(&self, column: &str) -> sqlx::Result<Option<String>> {
+    pub fn optional_string(&self, column: &str) -> StoreResult<Option<String>> {
         Ok(self.optional_text(column)?.map(str::to_owned))
     }
 
-    pub fn optional_text(&self, column: &str) -> sqlx::Result<Option<&str>> {
-        on_either!(self, Self(row) => row.try_get(column))
+    pub fn optional_text(&self, column: &str) -> StoreResult<Option<&str>> {
+        Ok(on_either!(self, Self(row) => row.try_get(column))?)
     }
 }

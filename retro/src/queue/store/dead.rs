@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::failure::after_batches;
+use super::error::StoreResult;
 use super::{Argument, Row, Statement, Store};
 use crate::queue::record::{StoredError, WORKER_DIED};
 use crate::queue::{DeadReason, JobId};
@@ -85,7 +85,7 @@ pub struct Death<'a> {
 }
 
 impl<'a> Death<'a> {
-    fn read(row: &'a Row) -> sqlx::Result<Self> {
+    fn read(row: &'a Row) -> StoreResult<Self> {
         let reason = row.optional_text("reason")?.map(DeadReason::from_name).transpose()?;
         let errors = row.optional_text("errors")?;
         let (chain, rule) = match (reason, StoredError::last(errors)) {
@@ -99,13 +99,13 @@ impl<'a> Death<'a> {
 }
 
 impl Store {
-    pub async fn count_dead(&self, task: Option<&str>) -> sqlx::Result<u64> {
+    pub async fn count_dead(&self, task: Option<&str>) -> StoreResult<u64> {
         let rows = self.rows(COUNT, &[task.into()]).await?;
         rows.first().map_or(Ok(0), |row| row.count("jobs"))
     }
 
     /// In order of id.
-    pub async fn dead_ids(&self, task: Option<&str>) -> sqlx::Result<Vec<JobId>> {
+    pub async fn dead_ids(&self, task: Option<&str>) -> StoreResult<Vec<JobId>> {
         self.select_dead(task, |_| Ok(true)).await
     }
 
@@ -115,7 +115,7 @@ impl Store {
         &self,
         task: Option<&str>,
         is_wanted: impl Fn(JobId) -> bool,
-    ) -> sqlx::Result<Vec<JobId>> {
+    ) -> StoreResult<Vec<JobId>> {
         let (mut keys, mut older) = (HashSet::new(), Vec::new());
         let is_replayable = |row: &Row| {
             if !is_wanted(row.id()?) || row.optional_integer("outdated_at")?.is_some() {
@@ -135,7 +135,7 @@ impl Store {
         &self,
         task: Option<&str>,
         mut visit: impl FnMut(Death<'_>),
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let visit = |row: &Row| Death::read(row).map(&mut visit);
         self.visit_dead(DEATHS_BEFORE, PAGE_WITH_ERRORS, task, visit).await
     }
@@ -145,7 +145,7 @@ impl Store {
         &self,
         ids: &[i64],
         mut visit: impl FnMut(Death<'_>),
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         for page in ids.chunks(PAGE_WITH_ERRORS as usize) {
             for row in self.rows(DEATHS, &[page.into()]).await? {
                 visit(Death::read(&row)?);
@@ -157,8 +157,8 @@ impl Store {
     async fn select_dead(
         &self,
         task: Option<&str>,
-        mut is_wanted: impl FnMut(&Row) -> sqlx::Result<bool>,
-    ) -> sqlx::Result<Vec<JobId>> {
+        mut is_wanted: impl FnMut(&Row) -> StoreResult<bool>,
+    ) -> StoreResult<Vec<JobId>> {
         let mut ids = Vec::new();
         let visit = |row: &Row| {
             ids.extend(is_wanted(row)?.then_some(row.id()?));
@@ -175,8 +175,8 @@ impl Store {
         statement: Statement,
         page: i64,
         task: Option<&str>,
-        mut visit: impl FnMut(&Row) -> sqlx::Result<()>,
-    ) -> sqlx::Result<()> {
+        mut visit: impl FnMut(&Row) -> StoreResult<()>,
+    ) -> StoreResult<()> {
         let mut before = JobId::from(i64::MAX);
         loop {
             let rows = self.rows(statement, &[task.into(), before.into(), page.into()]).await?;
@@ -189,16 +189,16 @@ impl Store {
     }
 
     /// Skips a job that is not dead, or whose key is in use.
-    pub async fn replay(&self, ids: &[JobId]) -> sqlx::Result<u64> {
+    pub async fn replay(&self, ids: &[JobId]) -> StoreResult<u64> {
         self.in_batches(REPLAY, ids, &[]).await
     }
 
-    pub async fn forget_steps(&self, ids: &[JobId]) -> sqlx::Result<u64> {
+    pub async fn forget_steps(&self, ids: &[JobId]) -> StoreResult<u64> {
         self.in_batches(FORGET_STEPS, ids, &[]).await
     }
 
     /// Skips a job that is not dead, or has died again since `until`.
-    pub async fn purge(&self, ids: &[JobId], until: i64) -> sqlx::Result<u64> {
+    pub async fn purge(&self, ids: &[JobId], until: i64) -> StoreResult<u64> {
         self.in_batches(PURGE, ids, &[until.into()]).await
     }
 
@@ -208,24 +208,24 @@ impl Store {
         statement: Statement,
         ids: &[JobId],
         further: &[Argument<'_>],
-    ) -> sqlx::Result<u64> {
+    ) -> StoreResult<u64> {
         let mut changed = 0;
         for batch in ids.chunks(BATCH) {
             let batch: Vec<i64> = batch.iter().map(|id| id.0).collect();
             let arguments = [&[batch[..].into()], further].concat();
             let result = outside(self.despite_new_keys(statement, &arguments)).await;
-            changed += result.map_err(|error| after_batches(changed, error))?;
+            changed += result.map_err(|error| error.after_batches(changed))?;
         }
         Ok(changed)
     }
 
     // A key that was taken during the statement is seen by the next one.
-    #[crate::retro(on = sqlx::Error::Database(e) if e.is_unique_violation() => constant(0s).max_retries(8))]
+    #[crate::retro(on = e if e.is_unique_violation() => constant(0s).max_retries(8))]
     async fn despite_new_keys(
         &self,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<u64> {
+    ) -> StoreResult<u64> {
         self.execute(statement, arguments).await
     }
 }

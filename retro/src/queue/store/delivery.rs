@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::error::StoreResult;
 use super::{NewJob, Row};
 use crate::queue::{JobId, JobState};
 
@@ -34,7 +35,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(super) fn read(row: &Row) -> sqlx::Result<Self> {
+    pub(super) fn read(row: &Row) -> StoreResult<Self> {
         Ok(Self { job: row.integer("id")?, delivery: row.integer("delivery")? })
     }
 

@@ -1,5 +1,6 @@
 //! Skipping time, for `Worker::drain`.
 
+use super::error::StoreResult;
 use super::{Statement, Store, json};
 
 /// `$1`: task names. Lane 4 is the parked one.
@@ -40,7 +41,7 @@ pub struct Backlog {
 
 impl Store {
     /// Also gives the milliseconds until the next job that is not due will be.
-    pub async fn backlog(&self, tasks: &[&str]) -> sqlx::Result<(Backlog, Option<i64>)> {
+    pub async fn backlog(&self, tasks: &[&str]) -> StoreResult<(Backlog, Option<i64>)> {
         let rows = self.rows(STANDING, &[json(tasks)?.as_str().into()]).await?;
         let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
         let (unfinished, at_work) = (row.count("unfinished")?, row.count("at_work")?);
@@ -49,7 +50,7 @@ impl Store {
     }
 
     /// Gives the number of jobs that have become due.
-    pub async fn skip_time(&self, tasks: &[&str], millis: i64) -> sqlx::Result<usize> {
+    pub async fn skip_time(&self, tasks: &[&str], millis: i64) -> StoreResult<usize> {
         let rows = self.write(SKIP, &[json(tasks)?.as_str().into(), millis.into()]).await?;
         Ok(rows.iter().filter(|row| row.integer("due_in").is_ok_and(|due_in| due_in <= 0)).count())
     }

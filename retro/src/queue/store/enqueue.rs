@@ -4,7 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde::Serialize;
 
-use super::session::{Intent, Transaction};
+use super::error::StoreResult;
+use super::session::Intent;
+use super::transaction::Transaction;
 use super::{Connection, Row, Statement, Store, json};
 use crate::queue::JobId;
 
@@ -95,11 +97,11 @@ const LOCK_KEYS: Statement = Statement {
 
 impl Store {
     /// All or none.
-    pub async fn insert(&self, jobs: &[NewJob]) -> sqlx::Result<Vec<Enqueued>> {
+    pub async fn insert(&self, jobs: &[NewJob]) -> StoreResult<Vec<Enqueued>> {
         self.transact(Intent::Write, jobs).await
     }
 
-    pub async fn insert_in(connection: Connection<'_>, job: &NewJob) -> sqlx::Result<Enqueued> {
+    pub async fn insert_in(connection: Connection<'_>, job: &NewJob) -> StoreResult<Enqueued> {
         match connection {
             #[cfg(feature = "queue-sqlite")]
             Connection::Sqlite(_) => Transaction::lent(connection).insert_one(job).await,
@@ -120,7 +122,7 @@ impl NewJob {
 }
 
 impl Transaction<'_> {
-    pub(super) async fn insert_all(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<Enqueued>> {
+    pub(super) async fn insert_all(&mut self, jobs: &[NewJob]) -> StoreResult<Vec<Enqueued>> {
         self.lock_keys(jobs).await?;
         let mut stored = Vec::with_capacity(jobs.len());
         while stored.len() < jobs.len() {
@@ -129,13 +131,16 @@ impl Transaction<'_> {
         Ok(stored)
     }
 
-    pub(super) async fn insert_one(&mut self, job: &NewJob) -> sqlx::Result<Enqueued> {
-        self.insert_chunk(std::slice::from_ref(job)).await?.pop().ok_or(sqlx::Error::RowNotFound)
+    pub(super) async fn insert_one(&mut self, job: &NewJob) -> StoreResult<Enqueued> {
+        self.insert_chunk(std::slice::from_ref(job))
+            .await?
+            .pop()
+            .ok_or(sqlx::Error::RowNotFound.into())
     }
 
     /// Two transactions that take the same keys in opposite orders would deadlock, and sorting the
     /// jobs would change the order in which they run. So those with several keys take turns.
-    async fn lock_keys(&mut self, jobs: &[NewJob]) -> sqlx::Result<()> {
+    async fn lock_keys(&mut self, jobs: &[NewJob]) -> StoreResult<()> {
         let keys = || jobs.iter().filter_map(NewJob::key);
         if keys().count() > 1 {
             for task in keys().map(|(task, _)| task).collect::<BTreeSet<_>>() {
@@ -145,7 +150,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    async fn insert_chunk(&mut self, jobs: &[NewJob]) -> sqlx::Result<Vec<Enqueued>> {
+    async fn insert_chunk(&mut self, jobs: &[NewJob]) -> StoreResult<Vec<Enqueued>> {
         // Between two statements a key's holder may finish, and another take its place.
         const RACES: usize = 16;
         let mut stored = vec![None; jobs.len()];
@@ -158,14 +163,14 @@ impl Transaction<'_> {
                 return Ok(all);
             }
         }
-        Err(sqlx::Error::RowNotFound)
+        Err(sqlx::Error::RowNotFound.into())
     }
 
     async fn insert_missing(
         &mut self,
         jobs: &[NewJob],
         stored: &mut [Option<Enqueued>],
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let (jobs, places): (Vec<_>, Vec<_>) =
             jobs.iter().zip(stored).filter(|(_, place)| place.is_none()).unzip();
         let rows = self.rows(INSERT, &[json(&jobs)?.as_str().into()]).await?;
@@ -195,7 +200,7 @@ impl Transaction<'_> {
         &mut self,
         jobs: &[NewJob],
         stored: &mut [Option<Enqueued>],
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let missing: Vec<_> =
             jobs.iter().zip(stored).filter(|(_, place)| place.is_none()).collect();
         let keys: BTreeSet<Key<'_>> = missing.iter().filter_map(|(job, _)| job.key()).collect();

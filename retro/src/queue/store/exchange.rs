@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::claim::{Claim, Claiming};
+use super::error::StoreResult;
 use super::session::Intent;
 use super::{Claimed, Lease, NextDue, Settlement, Statement, Tasks, Turns, WorkerConnection};
 
@@ -28,7 +29,7 @@ impl WorkerConnection {
         results: &[Settlement],
         (turns, claim): (&mut Turns, &Claim),
         before_commit: impl FnOnce(&[Claimed]),
-    ) -> sqlx::Result<Exchanged> {
+    ) -> StoreResult<Exchanged> {
         let mut taken = self.take().await?;
         let mut transaction = taken.session.begin(Intent::Lock, self.timeout).await?;
         let stored = transaction.settle(results, &turns.tasks).await?;
@@ -44,7 +45,7 @@ impl WorkerConnection {
         &mut self,
         results: &[Settlement],
         tasks: &Tasks,
-    ) -> sqlx::Result<HashSet<Lease>> {
+    ) -> StoreResult<HashSet<Lease>> {
         let mut taken = self.take().await?;
         let mut transaction = taken.session.begin(Intent::Lock, self.timeout).await?;
         let stored = transaction.settle(results, tasks).await?;
@@ -54,7 +55,7 @@ impl WorkerConnection {
     }
 
     /// Reads what was too large to come with the claim, of the jobs that are still the worker's.
-    pub async fn fetch_bodies(&mut self, jobs: &mut [Claimed]) -> sqlx::Result<()> {
+    pub async fn fetch_bodies(&mut self, jobs: &mut [Claimed]) -> StoreResult<()> {
         let mut lacking: HashMap<Lease, &mut Claimed> =
             jobs.iter_mut().filter(|job| job.lacks_body).map(|job| (job.lease(), job)).collect();
         if lacking.is_empty() {
@@ -73,7 +74,7 @@ impl WorkerConnection {
     }
 
     /// It takes no lock.
-    pub async fn next_due(&mut self, turns: &mut Turns) -> sqlx::Result<NextDue> {
+    pub async fn next_due(&mut self, turns: &mut Turns) -> StoreResult<NextDue> {
         if turns.needs_survey() {
             let mut taken = self.take().await?;
             let mut transaction = taken.session.begin(Intent::Read, self.timeout).await?;

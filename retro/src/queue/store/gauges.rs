@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::claim::survey::SURVEY;
+use super::error::StoreResult;
 use super::operation::Work;
-use super::session::{Intent, Transaction};
+use super::session::Intent;
+use super::transaction::Transaction;
 use super::{Statement, Store, until};
 use crate::queue::TaskGauges;
 
@@ -31,7 +33,7 @@ struct ReadGauges;
 impl Work for ReadGauges {
     type Output = Vec<TaskGauges>;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<TaskGauges>> {
+    async fn run(&self, transaction: &mut Transaction<'_>) -> StoreResult<Vec<TaskGauges>> {
         let mut tasks = BTreeMap::<String, TaskGauges>::new();
         for lane in transaction.rows(SURVEY, &[]).await? {
             let (name, due_in) = (lane.text("task")?, lane.integer("due_in")?);
@@ -66,12 +68,12 @@ impl Work for ReadGauges {
 
 impl Store {
     /// In order of name.
-    pub async fn gauges(&self) -> sqlx::Result<Vec<TaskGauges>> {
+    pub async fn gauges(&self) -> StoreResult<Vec<TaskGauges>> {
         self.transact(Intent::Read, &ReadGauges).await
     }
 
     /// For each task with a waiting job: for how long the oldest has been due, if any is.
-    pub async fn oldest_due(&self) -> sqlx::Result<BTreeMap<String, Option<Duration>>> {
+    pub async fn oldest_due(&self) -> StoreResult<BTreeMap<String, Option<Duration>>> {
         let mut tasks = BTreeMap::<String, Option<Duration>>::new();
         for lane in self.rows(SURVEY, &[]).await? {
             let (oldest, due_in) =
@@ -84,7 +86,7 @@ impl Store {
 
 #[cfg(feature = "metrics")]
 impl super::WorkerConnection {
-    pub async fn gauges(&mut self) -> sqlx::Result<Vec<TaskGauges>> {
+    pub async fn gauges(&mut self) -> StoreResult<Vec<TaskGauges>> {
         let mut taken = self.take().await?;
         let mut transaction = taken.session.begin(Intent::Read, self.timeout).await?;
         let gauges = ReadGauges.run(&mut transaction).await?;

@@ -1,11 +1,9 @@
 //! Jobs that are enqueued while a commit is under way share the next one, and so one flush.
 
-use std::io;
-
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::failure::may_have_been_applied;
+use super::error::{StoreError, StoreResult};
 use super::mailbox::Inbox;
 use super::{Enqueued, NewJob, SHORTEST_TIMEOUT, Store};
 
@@ -16,14 +14,14 @@ pub(super) struct Request {
 }
 
 enum Reply {
-    Done(sqlx::Result<Enqueued>),
+    Done(StoreResult<Enqueued>),
     /// The group stored nothing, perhaps through another job's fault.
     Alone(NewJob),
 }
 
 impl Store {
     /// It returns only once the job is durable.
-    pub async fn insert_shared(&self, job: NewJob) -> sqlx::Result<Enqueued> {
+    pub async fn insert_shared(&self, job: NewJob) -> StoreResult<Enqueued> {
         let since = Instant::now();
         // A key may have to wait for the transaction that holds it, which the group should not.
         if job.unique_key.is_some() && self.has_row_locks() {
@@ -36,13 +34,13 @@ impl Store {
         match replied.await {
             Ok(Reply::Done(stored)) => stored,
             Ok(Reply::Alone(job)) => self.insert_alone(job, since).await,
-            Err(_) => Err(sqlx::Error::WorkerCrashed),
+            Err(_) => Err(sqlx::Error::WorkerCrashed.into()),
         }
     }
 
-    async fn insert_alone(&self, job: NewJob, since: Instant) -> sqlx::Result<Enqueued> {
+    async fn insert_alone(&self, job: NewJob, since: Instant) -> StoreResult<Enqueued> {
         let ids = self.with_time_left(since).insert(&[job]).await?;
-        ids.first().copied().ok_or(sqlx::Error::RowNotFound)
+        ids.first().copied().ok_or(sqlx::Error::RowNotFound.into())
     }
 
     fn with_time_left(&self, since: Instant) -> Self {
@@ -68,10 +66,10 @@ impl Store {
         let replies: Vec<Reply> = match self.insert(&jobs).await {
             Ok(ids) => ids.into_iter().map(|id| Reply::Done(Ok(id))).collect(),
             Err(error) if jobs.len() == 1 => vec![Reply::Done(Err(error))],
-            Err(error) if may_have_been_applied(&error) => {
-                let lost = || io::Error::new(io::ErrorKind::ConnectionAborted, error.to_string());
-                jobs.iter().map(|_| Reply::Done(Err(lost().into()))).collect()
-            }
+            Err(error) if error.may_have_been_applied() => jobs
+                .iter()
+                .map(|_| Reply::Done(Err(StoreError::InDoubt(error.to_string()))))
+                .collect(),
             Err(_) => jobs.into_iter().map(Reply::Alone).collect(),
         };
         callers.into_iter().zip(replies).for_each(|(caller, reply)| _ = caller.send(reply));

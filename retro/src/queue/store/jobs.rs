@@ -2,8 +2,10 @@
 
 use super::claim::limits::{Group, Room};
 use super::claim::partitions::HEADS;
+use super::error::StoreResult;
 use super::operation::Work;
-use super::session::{Intent, Transaction};
+use super::session::Intent;
+use super::transaction::Transaction;
 use super::{Limits, Row, Statement, Store, json};
 use crate::queue::record::{RecordedError, StoredError, WORKER_DIED};
 use crate::queue::{DeadReason, JobId, JobRecord, JobState, Priority};
@@ -71,7 +73,7 @@ struct Cancel(JobId);
 impl Work for Cancel {
     type Output = bool;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<bool> {
+    async fn run(&self, transaction: &mut Transaction<'_>) -> StoreResult<bool> {
         let was_unfinished = transaction.execute(CANCEL, &[self.0.into()]).await? > 0;
         transaction.unpark(&[self.0.into()]).await?;
         Ok(was_unfinished)
@@ -81,17 +83,17 @@ impl Work for Cancel {
 impl Work for Group<'_> {
     type Output = Room;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Room> {
-        transaction.usage(&[*self]).await?.pop().ok_or(sqlx::Error::RowNotFound)
+    async fn run(&self, transaction: &mut Transaction<'_>) -> StoreResult<Room> {
+        transaction.usage(&[*self]).await?.pop().ok_or(sqlx::Error::RowNotFound.into())
     }
 }
 
 impl Store {
-    pub async fn state(&self, id: JobId) -> sqlx::Result<Option<JobState>> {
+    pub async fn state(&self, id: JobId) -> StoreResult<Option<JobState>> {
         self.rows(STATE, &[id.into()]).await?.first().map(read_state).transpose()
     }
 
-    pub async fn record(&self, id: JobId) -> sqlx::Result<Option<JobRecord>> {
+    pub async fn record(&self, id: JobId) -> StoreResult<Option<JobRecord>> {
         self.rows(RECORD, &[id.into()]).await?.first().map(read_record).transpose()
     }
 
@@ -102,7 +104,7 @@ impl Store {
         state: Option<JobState>,
         after: JobId,
         limit: u32,
-    ) -> sqlx::Result<Vec<JobRecord>> {
+    ) -> StoreResult<Vec<JobRecord>> {
         let arguments =
             [task.into(), after.into(), i64::from(limit).into(), state.map(JobState::name).into()];
         let statement = if state == Some(JobState::Dead) { LIST_DEAD } else { LIST };
@@ -110,29 +112,29 @@ impl Store {
     }
 
     /// In order of id.
-    pub async fn successors(&self, id: JobId) -> sqlx::Result<Vec<JobId>> {
+    pub async fn successors(&self, id: JobId) -> StoreResult<Vec<JobId>> {
         let mut ids = self
             .rows(SUCCESSORS, &[id.into()])
             .await?
             .iter()
             .map(Row::id)
-            .collect::<sqlx::Result<Vec<_>>>()?;
+            .collect::<StoreResult<Vec<_>>>()?;
         ids.sort_unstable();
         Ok(ids)
     }
 
     /// Says whether it was unfinished.
-    pub async fn cancel(&self, id: JobId) -> sqlx::Result<bool> {
+    pub async fn cancel(&self, id: JobId) -> StoreResult<bool> {
         self.transact(Intent::Write, &Cancel(id)).await
     }
 
     /// Says whether it was waiting for its time.
-    pub async fn run_now(&self, id: JobId) -> sqlx::Result<bool> {
+    pub async fn run_now(&self, id: JobId) -> StoreResult<bool> {
         Ok(self.execute(RUN_NOW, &[id.into()]).await? > 0)
     }
 
     /// Gives the number of jobs that were waiting for their time.
-    pub async fn run_task_now(&self, task: &str) -> sqlx::Result<u64> {
+    pub async fn run_task_now(&self, task: &str) -> StoreResult<u64> {
         const BATCH: i64 = 10_000;
         let (now, mut changed) = (self.now().await?, 0);
         loop {
@@ -145,12 +147,12 @@ impl Store {
         }
     }
 
-    pub async fn now(&self) -> sqlx::Result<i64> {
+    pub async fn now(&self) -> StoreResult<i64> {
         self.rows(CLOCK, &[]).await?.first().ok_or(sqlx::Error::RowNotFound)?.integer("now")
     }
 
     /// How many jobs each task has in each state.
-    pub async fn counts(&self) -> sqlx::Result<Vec<(String, JobState, u64)>> {
+    pub async fn counts(&self) -> StoreResult<Vec<(String, JobState, u64)>> {
         let read = |row: &Row| {
             Ok((
                 row.text("task")?.to_owned(),
@@ -167,30 +169,30 @@ impl Store {
         task: &str,
         partition: Option<&str>,
         limits: Limits,
-    ) -> sqlx::Result<Room> {
+    ) -> StoreResult<Room> {
         self.transact(Intent::Read, &Group { task, partition: partition.unwrap_or(""), limits })
             .await
     }
 
     /// The unfinished job with the lowest id in a partition.
-    pub async fn head(&self, task: &str, partition: &str) -> sqlx::Result<Option<JobId>> {
+    pub async fn head(&self, task: &str, partition: &str) -> StoreResult<Option<JobId>> {
         let rows = self.rows(HEADS, &[task.into(), json(&[partition])?.as_str().into()]).await?;
         rows.first().map(Row::id).transpose()
     }
 
-    pub async fn key_holder(&self, task: &str, key: &str) -> sqlx::Result<Option<JobId>> {
+    pub async fn key_holder(&self, task: &str, key: &str) -> StoreResult<Option<JobId>> {
         self.rows(KEY_HOLDER, &[task.into(), key.into()]).await?.first().map(Row::id).transpose()
     }
 }
 
-fn read_state(row: &Row) -> sqlx::Result<JobState> {
+fn read_state(row: &Row) -> StoreResult<JobState> {
     Ok(match JobState::from_name(row.text("state")?)? {
         JobState::Pending if row.integer("due_at")? > row.integer("now")? => JobState::Scheduled,
         state => state,
     })
 }
 
-pub(super) fn read_record(row: &Row) -> sqlx::Result<JobRecord> {
+pub(super) fn read_record(row: &Row) -> StoreResult<JobRecord> {
     let state = read_state(row)?;
     let if_running = |value: Option<i64>| value.filter(|_| state == JobState::Running);
     let mut record = JobRecord {

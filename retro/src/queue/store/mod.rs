@@ -25,8 +25,8 @@ mod delivery;
 #[cfg(feature = "test-util")]
 mod drain;
 mod enqueue;
+pub(super) mod error;
 mod exchange;
-pub(super) mod failure;
 mod gauges;
 mod group_commit;
 mod jobs;
@@ -48,6 +48,7 @@ mod sqlite;
 mod sqlite_file;
 mod statement;
 mod tasks;
+mod transaction;
 mod waiting;
 mod wake;
 mod worker_connection;
@@ -60,14 +61,13 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub(super) use claim::{Claim, ClaimKind, NextDue, Turns};
-use connection::{Argument, Row};
+use connection::{Argument, Protocol, Row};
 pub(super) use connection::{AsConnection, Connection};
 pub(super) use dead::Death;
 pub use delivery::BreakerReach;
 pub(super) use delivery::{Claimed, Lease, Settlement, lane};
 pub(super) use enqueue::{Enqueued, NewJob};
 pub(super) use exchange::Exchanged;
-use failure::{uncommitted, within};
 use mailbox::Mailbox;
 pub(super) use prune::Pruning;
 use session::Session;
@@ -80,6 +80,7 @@ pub(super) use workers::{Activity, Identity, Lapsed, StoredWorker};
 
 use super::Error;
 use crate::scope::in_force::outside;
+use error::{StoreError, StoreResult, within};
 
 /// Far longer than any healthy statement, yet a caller hears of a dead connection in good time.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -213,41 +214,45 @@ impl Store {
         }
     }
 
-    async fn acquire(&self, timeout: Duration) -> sqlx::Result<Session> {
-        let session = within(timeout, async {
-            match &self.pool {
-                #[cfg(feature = "queue-sqlite")]
-                Pool::Sqlite(pool) => {
-                    sqlite::Link::from_pool(pool, self.is_lent).await.map(Session::Sqlite)
-                }
-                #[cfg(feature = "queue-postgres")]
-                Pool::Postgres(pool) => postgres::Link::from_pool(pool, self.server.is_pooled)
-                    .await
-                    .map(Session::Postgres),
-            }
-        });
-        let session = session.await.map_err(uncommitted)?;
+    async fn acquire(&self, timeout: Duration) -> StoreResult<Session> {
+        let session = within(timeout, self.session(self.pool.clone(), false)).await;
+        let session = session.map_err(StoreError::uncommitted)?;
         self.right_of_way.give_way().await;
         Ok(session)
     }
 
+    /// A session for a worker to keep. On SQLite only an isolated one is outside the queue's pool.
     #[cfg_attr(not(feature = "queue-sqlite"), expect(unused_variables))]
-    async fn dedicate(&self, is_isolated: bool) -> sqlx::Result<Session> {
+    async fn dedicate(&self, is_isolated: bool) -> StoreResult<Session> {
         if on_either!(&self.pool, Pool(pool) => pool.is_closed()) {
-            return Err(sqlx::Error::PoolClosed);
+            return Err(sqlx::Error::PoolClosed.into());
         }
-        match &self.pool {
+        let own = match &self.pool {
             #[cfg(feature = "queue-sqlite")]
             Pool::Sqlite(pool) if is_isolated && !self.server.is_private => {
-                sqlite::Link::dedicated(pool).await.map(Session::Sqlite)
+                Pool::Sqlite(sqlite::sibling(pool, 1))
             }
             #[cfg(feature = "queue-sqlite")]
-            Pool::Sqlite(_) => self.acquire(self.timeout).await,
+            Pool::Sqlite(_) => return self.acquire(self.timeout).await,
             #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(pool) => {
-                postgres::Link::dedicated(pool, self.server.is_pooled).await.map(Session::Postgres)
-            }
+            Pool::Postgres(pool) => Pool::Postgres(postgres::sibling(pool)),
+        };
+        self.session(own, true).await
+    }
+
+    async fn session(&self, pool: Pool, is_dedicated: bool) -> StoreResult<Session> {
+        let protocol = if self.server.is_pooled { Protocol::Unnamed } else { Protocol::Named };
+        let acquired = Session::acquire(pool, protocol, is_dedicated);
+        #[cfg(feature = "queue-sqlite")]
+        if self.is_lent && matches!(self.pool, Pool::Sqlite(_)) {
+            // Dropped while the pool tests a connection or runs a hook on it, an `acquire` closes that
+            // connection, and an in-memory database with it. A task runs to its end.
+            let mut session =
+                tokio::spawn(acquired).await.map_err(|_| sqlx::Error::WorkerCrashed)??;
+            sqlite::make_durable(session.connection()).await?;
+            return Ok(session);
         }
+        acquired.await
     }
 
     /// A worker has connections of its own, so those that opening the queue left would only idle.
@@ -309,8 +314,8 @@ impl std::fmt::Debug for Store {
     }
 }
 
-pub(super) fn json(value: &(impl Serialize + ?Sized)) -> sqlx::Result<String> {
-    serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
+pub(super) fn json(value: &(impl Serialize + ?Sized)) -> StoreResult<String> {
+    Ok(serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))?)
 }
 
 /// Zero for a time that has passed.

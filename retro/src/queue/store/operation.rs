@@ -1,7 +1,8 @@
 //! A statement on the queue's pool, repeated while it has certainly not been applied.
 
-use super::failure::{is_contention, is_stale, taints_the_pool};
-use super::session::{Intent, Transaction};
+use super::error::StoreResult;
+use super::session::Intent;
+use super::transaction::Transaction;
 use super::{Argument, Enqueued, NewJob, Row, Statement, Store};
 use crate::scope::in_force::outside;
 
@@ -12,7 +13,7 @@ pub(super) trait Work: Sync {
     fn run(
         &self,
         transaction: &mut Transaction<'_>,
-    ) -> impl Future<Output = sqlx::Result<Self::Output>> + Send;
+    ) -> impl Future<Output = StoreResult<Self::Output>> + Send;
 }
 
 struct Rows<'a>(Statement, &'a [Argument<'a>]);
@@ -20,7 +21,7 @@ struct Rows<'a>(Statement, &'a [Argument<'a>]);
 impl Work for Rows<'_> {
     type Output = Vec<Row>;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<Row>> {
+    async fn run(&self, transaction: &mut Transaction<'_>) -> StoreResult<Vec<Row>> {
         transaction.rows(self.0, self.1).await
     }
 }
@@ -30,7 +31,7 @@ struct Change<'a>(Statement, &'a [Argument<'a>]);
 impl Work for Change<'_> {
     type Output = u64;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<u64> {
+    async fn run(&self, transaction: &mut Transaction<'_>) -> StoreResult<u64> {
         transaction.execute(self.0, self.1).await
     }
 }
@@ -38,7 +39,7 @@ impl Work for Change<'_> {
 impl Work for [NewJob] {
     type Output = Vec<Enqueued>;
 
-    async fn run(&self, transaction: &mut Transaction<'_>) -> sqlx::Result<Vec<Enqueued>> {
+    async fn run(&self, transaction: &mut Transaction<'_>) -> StoreResult<Vec<Enqueued>> {
         transaction.insert_all(self).await
     }
 }
@@ -48,7 +49,7 @@ impl Store {
         &self,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
+    ) -> StoreResult<Vec<Row>> {
         self.transact(Intent::Read, &Rows(statement, arguments)).await
     }
 
@@ -58,7 +59,7 @@ impl Store {
         &self,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
+    ) -> StoreResult<Vec<Row>> {
         self.transact(Intent::Write, &Rows(statement, arguments)).await
     }
 
@@ -67,7 +68,7 @@ impl Store {
         &self,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<u64> {
+    ) -> StoreResult<u64> {
         self.transact(Intent::Write, &Change(statement, arguments)).await
     }
 
@@ -78,13 +79,13 @@ impl Store {
         &self,
         intent: Intent,
         work: &W,
-    ) -> sqlx::Result<W::Output> {
+    ) -> StoreResult<W::Output> {
         Box::pin(outside(self.try_transaction(intent, work))).await
     }
 
     #[crate::retro(
-        on = e if is_contention(e) => exponential(2, 2ms).cap(100ms).full_jitter(),
-        on = e if is_stale(e) => linear(20ms).max_retries(2),
+        on = e if e.is_contention() => exponential(2, 2ms).cap(100ms).full_jitter(),
+        on = e if e.is_stale() => linear(20ms).max_retries(2),
         max_duration = self.timeout,
         attempt = attempt,
     )]
@@ -92,7 +93,7 @@ impl Store {
         &self,
         intent: Intent,
         work: &W,
-    ) -> sqlx::Result<W::Output> {
+    ) -> StoreResult<W::Output> {
         let timeout = attempt.remaining().unwrap_or(self.timeout);
         let done = async {
             let mut session = self.acquire(timeout).await?;
@@ -101,7 +102,7 @@ impl Store {
             transaction.commit().await.map(|()| output)
         };
         done.await.inspect_err(|error| {
-            if taints_the_pool(error) {
+            if error.taints_the_pool() {
                 self.close_idle_connections();
             }
         })

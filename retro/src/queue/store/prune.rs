@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::failure::{is_disk_full, is_refusal};
+use super::error::StoreResult;
 use super::{Row, Statement, StoredWorker, WorkerConnection, json, millis, until};
 
 /// Each task that has a job to prune some day, with the retention that was last declared for it.
@@ -62,7 +62,7 @@ impl WorkerConnection {
         &mut self,
         live: &[StoredWorker],
         for_unknown: Duration,
-    ) -> sqlx::Result<Vec<Pruning>> {
+    ) -> StoreResult<Vec<Pruning>> {
         let plan = |row: &Row| {
             let task = row.text("name")?.to_owned();
             let longest =
@@ -79,7 +79,7 @@ impl WorkerConnection {
 
     /// Deletes up to `most` jobs, except those that the database will not give up. Says whether
     /// there may be more.
-    pub async fn prune(&mut self, pruning: &mut Pruning, most: usize) -> sqlx::Result<bool> {
+    pub async fn prune(&mut self, pruning: &mut Pruning, most: usize) -> StoreResult<bool> {
         let Pruning { task, retention, after: (finished_at, id) } = &*pruning;
         let arguments = [
             task.as_str().into(),
@@ -89,16 +89,16 @@ impl WorkerConnection {
             most.into(),
         ];
         let rows = self.read(PRUNABLE, &arguments).await?;
-        let ids = rows.iter().map(|row| row.integer("id")).collect::<sqlx::Result<Vec<_>>>()?;
+        let ids = rows.iter().map(|row| row.integer("id")).collect::<StoreResult<Vec<_>>>()?;
         // A foreign key on one job fails the whole statement, so halve until it stands alone. On a full
         // disk a smaller batch may still fit.
         let mut batches = vec![&ids[..]];
         while let Some(batch) = batches.pop().filter(|batch| !batch.is_empty()) {
             match self.write(DELETE, &[batch.into()]).await {
-                Err(error) if is_disk_full(&error) && batch.len() > 1 => {
+                Err(error) if error.is_disk_full() && batch.len() > 1 => {
                     _ = self.read(CHECKPOINT, &[]).await
                 }
-                Err(error) if !is_refusal(&error) => return Err(error),
+                Err(error) if !error.is_refusal() => return Err(error),
                 Err(_) if batch.len() > 1 => {}
                 _ => continue,
             }
@@ -110,7 +110,7 @@ impl WorkerConnection {
         Ok(rows.len() == most)
     }
 
-    pub async fn forget_claims(&mut self, live: &[StoredWorker]) -> sqlx::Result<()> {
+    pub async fn forget_claims(&mut self, live: &[StoredWorker]) -> StoreResult<()> {
         let mut spans = BTreeMap::<&str, i64>::new();
         for (task, span) in
             live.iter().flat_map(|worker| &worker.tasks).filter(|(_, span)| **span > 0)

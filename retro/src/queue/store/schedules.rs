@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use super::error::StoreResult;
 use super::session::Intent;
 use super::{Argument, NewJob, Row, Statement, Store, WorkerConnection, millis};
 use crate::queue::{JobId, Schedule, ScheduleRecord};
@@ -94,7 +95,7 @@ pub struct Visit {
 
 impl WorkerConnection {
     /// `None` if another worker is visiting. It is safe to repeat after any error.
-    pub async fn visit(&mut self, declared: &Declared) -> sqlx::Result<Option<Visit>> {
+    pub async fn visit(&mut self, declared: &Declared) -> StoreResult<Option<Visit>> {
         let Declared { name, schedule, job } = declared;
         let definition = schedule.to_string();
         let key: [Argument<'_>; 2] = [name.as_str().into(), definition.as_str().into()];
@@ -148,7 +149,7 @@ impl WorkerConnection {
 }
 
 impl Store {
-    pub async fn schedules(&self) -> sqlx::Result<Vec<ScheduleRecord>> {
+    pub async fn schedules(&self) -> StoreResult<Vec<ScheduleRecord>> {
         let read = |row: &Row| {
             Ok(ScheduleRecord {
                 name: row.text("name")?.to_owned(),

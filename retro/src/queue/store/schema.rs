@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::failure::{is_contention, is_forbidden, is_lock_timeout};
-use super::session::{Intent, Session, Transaction};
-use super::{Access, Statement, Store};
+use super::error::{StoreResult, is_forbidden};
+use super::session::Intent;
+use super::transaction::Transaction;
+use super::{Access, Pool, Statement, Store};
 use crate::queue::Error;
 use crate::scope::in_force::outside;
 
@@ -31,10 +32,10 @@ impl Store {
     /// whether it needs a migration.
     // Processes that start together find a SQLite file locked, and it does not always wait.
     #[crate::retro(
-        on = Error::Database(e) if is_contention(e) => exponential(2, 5ms).cap(200ms).full_jitter(),
+        on = e if e.is_contention() => exponential(2, 5ms).cap(200ms).full_jitter(),
         max_duration = 30s,
     )]
-    pub(super) async fn examine(&self, access: Access) -> Result<(bool, bool), Error> {
+    pub(super) async fn examine(&self, access: Access) -> StoreResult<(bool, bool)> {
         let mut session = self.acquire(self.timeout).await?;
         // Read first, so that a queue which is refused is not even locked.
         let mut reading = session.begin(Intent::Read, self.timeout).await?;
@@ -42,22 +43,28 @@ impl Store {
         reading.commit().await?;
         let is_behind = found < FORMATS.len();
         if found == 0 && access != Access::Create {
-            return Err(Error::NotAQueue("it has no `retro_schema` table".into()));
+            return Err(Error::NotAQueue("it has no `retro_schema` table".into()).into());
         } else if is_behind && access == Access::Existing {
-            return Err(Error::OlderSchema { found: FORMATS[found - 1].0, needed: VERSION });
+            return Err(Error::OlderSchema { found: FORMATS[found - 1].0, needed: VERSION }.into());
         }
-        let is_private = match &mut session {
+        let is_private = match self.pool {
             #[cfg(feature = "queue-sqlite")]
-            Session::Sqlite(link) => link.set_up(access == Access::Create && !self.is_lent).await?,
+            Pool::Sqlite(_) => {
+                super::sqlite::set_up(
+                    session.connection(),
+                    access == Access::Create && !self.is_lent,
+                )
+                .await?
+            }
             #[cfg(feature = "queue-postgres")]
-            Session::Postgres(_) => false,
+            Pool::Postgres(_) => false,
         };
         Ok((is_private, is_behind))
     }
 
     /// Says whether there was anything to do.
     pub(in crate::queue) async fn migrate(&self) -> Result<bool, Error> {
-        outside(self.apply_migrations()).await.map_err(|error| match error {
+        outside(self.apply_migrations()).await.map_err(|error| match error.into() {
             Error::Database(source) if is_forbidden(&source) => Error::NeedsMigration(source),
             error => error,
         })
@@ -65,11 +72,11 @@ impl Store {
 
     // After it has held other statements up in vain, they get longer than that to catch up.
     #[crate::retro(
-        on = Error::Database(e) if is_lock_timeout(e) => constant(1500ms).jitter(500ms),
-        on = Error::Database(e) if is_contention(e) => exponential(2, 5ms).cap(200ms).full_jitter(),
+        on = e if e.is_lock_timeout() => constant(1500ms).jitter(500ms),
+        on = e if e.is_contention() => exponential(2, 5ms).cap(200ms).full_jitter(),
         max_duration = 10m,
     )]
-    async fn apply_migrations(&self) -> Result<bool, Error> {
+    async fn apply_migrations(&self) -> StoreResult<bool> {
         let mut session = self.acquire(self.timeout).await?;
         let mut transaction = session.begin(Intent::Write, Duration::MAX).await?;
         transaction.execute(LOCK, &[]).await?;
@@ -83,25 +90,28 @@ impl Store {
 }
 
 /// The number of migrations that have been applied, of those that this release knows.
-async fn applied(transaction: &mut Transaction<'_>) -> Result<usize, Error> {
+async fn applied(transaction: &mut Transaction<'_>) -> StoreResult<usize> {
     let tables = transaction.rows(TABLES, &[]).await?;
     let has = |table| tables.iter().any(|row| row.text("name").is_ok_and(|name| name == table));
     match (has("retro_schema"), has("retro_jobs")) {
         (false, false) => return Ok(0),
         (true, _) => {}
         (false, true) => {
-            return Err(Error::NotAQueue("its `retro_jobs` table is not retro's".into()));
+            return Err(Error::NotAQueue("its `retro_jobs` table is not retro's".into()).into());
         }
     }
     // Revision 0 has no column for it.
     let rows = transaction.script("SELECT * FROM retro_schema").await?;
     match rows.first().map(|row| (row.integer("version"), row.count("revision").unwrap_or(0))) {
         Some((Ok(found), _)) if found > VERSION => {
-            Err(Error::NewerSchema { found, supported: VERSION })
+            Err(Error::NewerSchema { found, supported: VERSION }.into())
         }
         Some((Ok(version @ 1..), revision)) if has("retro_jobs") => {
             Ok(FORMATS.iter().filter(|format| **format <= (version, revision)).count())
         }
-        _ => Err(Error::NotAQueue("it lacks `retro_jobs`, or a version in `retro_schema`".into())),
+        _ => {
+            Err(Error::NotAQueue("it lacks `retro_jobs`, or a version in `retro_schema`".into())
+                .into())
+        }
     }
 }

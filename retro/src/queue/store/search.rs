@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::error::StoreResult;
 use super::jobs::read_record;
 use super::{Statement, Store, json};
 use crate::queue::{JobId, JobRecord, JobState};
@@ -40,7 +41,7 @@ impl Store {
         mut before: JobId,
         limit: usize,
         time: Duration,
-    ) -> sqlx::Result<(Vec<JobRecord>, Option<JobId>)> {
+    ) -> StoreResult<(Vec<JobRecord>, Option<JobId>)> {
         let (start, mut found, mut quoted) = (Instant::now(), Vec::new(), json(text)?);
         self.fit_encoding(&mut quoted);
         let escaped = &quoted[1..quoted.len() - 1];

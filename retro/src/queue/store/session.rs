@@ -1,18 +1,33 @@
-//! A connection that the queue holds, and a transaction on it. Nothing here waits for ever.
+//! A connection that the queue holds, to either database. Nothing here waits for ever.
 
 use std::time::Duration;
 
-use super::Statement;
-use super::connection::{Argument, AsConnection, Connection, Protocol, Row};
-use super::failure::{uncommitted, within};
-#[cfg(feature = "queue-postgres")]
-use super::postgres::Link;
+use sqlx::Connection as _;
+use sqlx::pool::PoolConnection;
 
-pub(super) enum Session {
+use super::Pool;
+use super::connection::{AsConnection, Protocol};
+use super::error::{StoreError, StoreResult, within};
+use super::transaction::{Scope, Transaction};
+
+#[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
+pub(super) struct Session {
+    /// `None` only while it is dropped.
+    held: Option<Held>,
+    /// It comes from a pool of its own, so a worker may keep it, and change its settings.
+    pub is_dedicated: bool,
+    protocol: Protocol,
+    /// The timeout that a dedicated PostgreSQL session was last set up for.
+    set_for: Option<Duration>,
+    /// A PostgreSQL transaction has begun, and has not reached its commit.
+    is_in_transaction: bool,
+}
+
+enum Held {
     #[cfg(feature = "queue-sqlite")]
-    Sqlite(super::sqlite::Link),
+    Sqlite(PoolConnection<sqlx::Sqlite>),
     #[cfg(feature = "queue-postgres")]
-    Postgres(Link),
+    Postgres(PoolConnection<sqlx::Postgres>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,140 +39,84 @@ pub(super) enum Intent {
 }
 
 impl Session {
+    pub async fn acquire(pool: Pool, protocol: Protocol, is_dedicated: bool) -> StoreResult<Self> {
+        let held = match pool {
+            #[cfg(feature = "queue-sqlite")]
+            Pool::Sqlite(pool) => Held::Sqlite(pool.acquire().await?),
+            #[cfg(feature = "queue-postgres")]
+            Pool::Postgres(pool) => Held::Postgres(pool.acquire().await?),
+        };
+        Ok(Self {
+            held: Some(held),
+            is_dedicated,
+            protocol,
+            set_for: None,
+            is_in_transaction: false,
+        })
+    }
+
+    #[cfg(feature = "queue-sqlite")]
+    pub fn connection(&mut self) -> super::Connection<'_> {
+        on_either!(self.held.as_mut().expect(HELD), Held(it) => it.as_connection())
+    }
+
     pub async fn begin(
         &mut self,
         intent: Intent,
         timeout: Duration,
-    ) -> sqlx::Result<Transaction<'_>> {
-        let begun = within(timeout, async move {
-            Ok(match self {
-                #[cfg(feature = "queue-sqlite")]
-                Self::Sqlite(link) => {
-                    let connection = link.connection();
-                    let scope = match intent {
-                        Intent::Read => Scope::None(connection.as_connection()),
-                        // A deferred one would fail at once, not wait, when it came to write.
-                        Intent::Write | Intent::Lock => Scope::Sqlite(
-                            sqlx::Connection::begin_with(connection, "BEGIN IMMEDIATE").await?,
-                        ),
-                    };
-                    (scope, Protocol::Named)
+    ) -> StoreResult<Transaction<'_>> {
+        let protocol = self.protocol;
+        let scope = within(timeout, self.open_scope(intent, timeout)).await;
+        Ok(Transaction::new(scope.map_err(StoreError::uncommitted)?, protocol, timeout))
+    }
+
+    #[cfg_attr(not(feature = "queue-postgres"), expect(unused_variables))]
+    async fn open_scope(&mut self, intent: Intent, timeout: Duration) -> StoreResult<Scope<'_>> {
+        match self.held.as_mut().expect(HELD) {
+            #[cfg(feature = "queue-sqlite")]
+            Held::Sqlite(connection) => Ok(match intent {
+                Intent::Read => Scope::None(connection.as_connection()),
+                // A deferred one would fail at once, not wait, when it came to write.
+                _ => Scope::Sqlite(connection.begin_with("BEGIN IMMEDIATE").await?),
+            }),
+            #[cfg(feature = "queue-postgres")]
+            Held::Postgres(connection) => {
+                use super::postgres::transactions::{begin_with_settings, session_settings};
+
+                let is_own = self.is_dedicated && self.protocol == Protocol::Named;
+                if is_own && self.set_for != Some(timeout) {
+                    connection.as_connection().script(&session_settings(timeout)).await?;
+                    self.set_for = Some(timeout);
                 }
-                #[cfg(feature = "queue-postgres")]
-                Self::Postgres(link) => {
-                    let protocol = link.protocol();
-                    match link.begin(timeout, intent == Intent::Lock).await? {
-                        true => (Scope::Postgres(link), protocol),
-                        false => (Scope::None(link.connection().as_connection()), protocol),
-                    }
-                }
-            })
-        });
-        let (scope, protocol) = begun.await.map_err(uncommitted)?;
-        Ok(Transaction { scope, protocol, timeout })
-    }
-
-    /// Whether it is outside any pool, so that its holder may keep it.
-    pub fn is_dedicated(&self) -> bool {
-        on_either!(self, Self(link) => link.is_dedicated())
-    }
-
-    pub async fn close(self) {
-        on_either!(self, Self(link) => link.close().await);
-    }
-}
-
-/// Dropping it rolls back.
-pub(super) struct Transaction<'a> {
-    scope: Scope<'a>,
-    protocol: Protocol,
-    /// For each statement.
-    timeout: Duration,
-}
-
-enum Scope<'a> {
-    /// Each statement stands alone, or in a transaction that is not the queue's.
-    None(Connection<'a>),
-    #[cfg(feature = "queue-sqlite")]
-    Sqlite(sqlx::SqliteTransaction<'a>),
-    #[cfg(feature = "queue-postgres")]
-    Postgres(&'a mut Link),
-}
-
-impl<'a> Transaction<'a> {
-    /// The caller's own, which may go through a pooler although the queue does not. On
-    /// PostgreSQL a transaction must be open on it.
-    pub fn lent(connection: Connection<'a>) -> Self {
-        let protocol = match connection {
-            #[cfg(feature = "queue-sqlite")]
-            Connection::Sqlite(_) => Protocol::Named,
-            #[cfg(feature = "queue-postgres")]
-            Connection::Postgres(_) => Protocol::Unnamed,
-        };
-        Self { scope: Scope::None(connection), protocol, timeout: Duration::MAX }
-    }
-
-    pub async fn rows(
-        &mut self,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
-        let (timeout, protocol) = (self.timeout, self.protocol);
-        let rows = within(timeout, self.connection().rows(statement, arguments, protocol)).await;
-        self.marked(rows)
-    }
-
-    /// Gives the number of rows changed.
-    pub async fn execute(
-        &mut self,
-        statement: Statement,
-        arguments: &[Argument<'_>],
-    ) -> sqlx::Result<u64> {
-        let (timeout, protocol) = (self.timeout, self.protocol);
-        let changed =
-            within(timeout, self.connection().execute(statement, arguments, protocol)).await;
-        self.marked(changed)
-    }
-
-    /// Runs a statement whose one argument is these ids, if there are any.
-    pub async fn execute_for(&mut self, statement: Statement, ids: &[i64]) -> sqlx::Result<()> {
-        self.ids_for(statement, ids).await.map(drop)
-    }
-
-    /// Likewise, and gives the ids that it returns.
-    pub async fn ids_for(&mut self, statement: Statement, ids: &[i64]) -> sqlx::Result<Vec<i64>> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        self.rows(statement, &[ids.into()]).await?.iter().map(|row| row.integer("id")).collect()
-    }
-
-    pub async fn script(&mut self, sql: &str) -> sqlx::Result<Vec<Row>> {
-        let rows = within(self.timeout, self.connection().script(sql)).await;
-        self.marked(rows)
-    }
-
-    pub async fn commit(self) -> sqlx::Result<()> {
-        match self.scope {
-            Scope::None(_) => Ok(()),
-            #[cfg(feature = "queue-sqlite")]
-            Scope::Sqlite(transaction) => within(self.timeout, transaction.commit()).await,
-            #[cfg(feature = "queue-postgres")]
-            Scope::Postgres(link) => within(self.timeout, link.commit()).await,
+                let begin = match (is_own, intent) {
+                    (false, _) => begin_with_settings(timeout),
+                    (true, Intent::Lock) => "BEGIN".to_owned(),
+                    // Outside a transaction, a worker that is paused holds no lock.
+                    (true, _) => return Ok(Scope::None(connection.as_connection())),
+                };
+                self.is_in_transaction = true;
+                connection.as_connection().script(&begin).await?;
+                Ok(Scope::Postgres(connection, &mut self.is_in_transaction))
+            }
         }
     }
 
-    pub fn connection(&mut self) -> Connection<'_> {
-        match &mut self.scope {
-            Scope::None(lent) => on_either!(lent, Connection(it) => it.as_connection()),
-            #[cfg(feature = "queue-sqlite")]
-            Scope::Sqlite(transaction) => transaction.as_connection(),
-            #[cfg(feature = "queue-postgres")]
-            Scope::Postgres(link) => link.connection().as_connection(),
+    /// Gives a connection of the queue's pool back instead.
+    pub async fn close(mut self) {
+        if let Some(held) = self.held.take_if(|_| self.is_dedicated) {
+            _ = on_either!(held, Held(connection) => connection.detach().close().await);
         }
     }
+}
 
-    fn marked<T>(&self, result: sqlx::Result<T>) -> sqlx::Result<T> {
-        if matches!(self.scope, Scope::None(_)) { result } else { result.map_err(uncommitted) }
+const HELD: &str = "only a drop takes the connection";
+
+/// A transaction that did not reach its commit is ended by dropping its connection, which works on a
+/// silent one too. A dedicated connection has no pool to go back to.
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(held) = self.held.take_if(|_| self.is_dedicated || self.is_in_transaction) {
+            on_either!(held, Held(connection) => drop(connection.detach()));
+        }
     }
 }

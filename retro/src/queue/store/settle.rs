@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::session::Transaction;
+use super::error::StoreResult;
+use super::transaction::Transaction;
 use super::{Lease, NewJob, Settlement, Statement, Tasks, WorkerConnection, json};
 
 /// `$1`: ids, `$2`: their delivery. Most results are a success with no output, and an array settles
@@ -107,7 +108,7 @@ impl Transaction<'_> {
         &mut self,
         results: &[Settlement],
         tasks: &Tasks,
-    ) -> sqlx::Result<HashSet<Lease>> {
+    ) -> StoreResult<HashSet<Lease>> {
         let (mut plain, mut others): (Vec<_>, Vec<_>) = (results.iter()).partition(|it| {
             it.output.as_deref() == Some("null") && it.successors.is_empty() && !it.claim.has_key
         });
@@ -155,7 +156,7 @@ impl Transaction<'_> {
         &mut self,
         results: &[Settlement],
         stored: &mut HashSet<Lease>,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let rest: HashSet<Lease> =
             results.iter().map(|it| it.lease).filter(|it| !stored.contains(it)).collect();
         let mut placed = Vec::new();
@@ -181,7 +182,7 @@ pub struct StepRecord {
 
 impl WorkerConnection {
     /// Gives the deliveries whose job is still the worker's. It is safe to repeat.
-    pub async fn record_steps(&mut self, records: &[&StepRecord]) -> sqlx::Result<HashSet<Lease>> {
+    pub async fn record_steps(&mut self, records: &[&StepRecord]) -> StoreResult<HashSet<Lease>> {
         let rows = self.write(RECORD_STEPS, &[json(records)?.as_str().into()]).await?;
         rows.iter().map(Lease::read).collect()
     }

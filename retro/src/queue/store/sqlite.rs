@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
-use sqlx::{Connection as _, Sqlite, SqliteConnection, SqlitePool};
+use sqlx::{SqliteConnection, SqlitePool};
 
+use super::error::StoreResult;
 use super::{Access, AsConnection, Connection, Database, IntoStore, Pool, Row, Store, parameters};
 use crate::queue::Error;
 use crate::sqlx::{Code, code};
@@ -56,8 +56,7 @@ pub async fn open(url: &str, access: Access) -> Result<Store, Error> {
         Error::Database(source) if matches!(code(&source), Some(Code::Sqlite(NOT_A_DATABASE))) => {
             Error::NotAQueue(format!("{path} is not a SQLite database"))
         }
-        Error::Database(source) => Error::Open { location: path, source },
-        error => error,
+        error => error.while_opening(&path),
     })
 }
 
@@ -86,72 +85,25 @@ pub fn sibling(pool: &SqlitePool, connections: u32) -> SqlitePool {
         .connect_lazy_with(options.busy_timeout(BUSY_TIMEOUT))
 }
 
-pub enum Link {
-    Pool(PoolConnection<Sqlite>),
-    Worker(SqliteConnection),
+/// Raises `synchronous` to `FULL`, and leaves `EXTRA`.
+pub async fn make_durable(mut connection: Connection<'_>) -> StoreResult<()> {
+    const FULL: i64 = 2;
+    let level = connection.script("PRAGMA synchronous").await?;
+    if level.first().map(|row| row.integer("synchronous")).transpose()? < Some(FULL) {
+        connection.script("PRAGMA synchronous = FULL").await?;
+    }
+    Ok(())
 }
 
-impl Link {
-    pub async fn from_pool(pool: &SqlitePool, is_lent: bool) -> sqlx::Result<Self> {
-        if !is_lent {
-            return pool.acquire().await.map(Self::Pool);
-        }
-        // Dropped while the pool tests a connection or runs a hook on it, an `acquire` closes that
-        // connection, and an in-memory database with it. A task runs to its end.
-        let acquired = tokio::spawn(pool.acquire()).await;
-        let mut link = Self::Pool(acquired.unwrap_or(Err(sqlx::Error::WorkerCrashed))?);
-        link.make_durable().await?;
-        Ok(link)
+/// Switches a queue's own file to WAL, if asked. Says whether no other connection can reach it.
+pub async fn set_up(mut connection: Connection<'_>, wants_wal: bool) -> StoreResult<bool> {
+    const IS_PRIVATE: &str = "SELECT file = '' OR locking_mode = 'exclusive' AS is_private
+        FROM pragma_database_list, pragma_locking_mode WHERE name = 'main'";
+    if wants_wal {
+        connection.script("PRAGMA journal_mode = WAL").await?;
     }
-
-    pub async fn dedicated(pool: &SqlitePool) -> sqlx::Result<Self> {
-        let mut link = Self::Worker(sibling(pool, 1).acquire().await?.detach());
-        link.make_durable().await?;
-        Ok(link)
-    }
-
-    /// Raises `synchronous` to `FULL`, and leaves `EXTRA`.
-    async fn make_durable(&mut self) -> sqlx::Result<()> {
-        const FULL: i64 = 2;
-        let mut connection = self.connection().as_connection();
-        let level = connection.script("PRAGMA synchronous").await?;
-        if level.first().map(|row| row.integer("synchronous")).transpose()? < Some(FULL) {
-            connection.script("PRAGMA synchronous = FULL").await?;
-        }
-        Ok(())
-    }
-
-    /// Switches a queue's own file to WAL, if asked. Says whether no other connection can reach it.
-    pub async fn set_up(&mut self, wants_wal: bool) -> sqlx::Result<bool> {
-        const IS_PRIVATE: &str = "SELECT file = '' OR locking_mode = 'exclusive' AS is_private
-            FROM pragma_database_list, pragma_locking_mode WHERE name = 'main'";
-        let mut connection = self.connection().as_connection();
-        if wants_wal {
-            connection.script("PRAGMA journal_mode = WAL").await?;
-        }
-        Ok(connection
-            .script(IS_PRIVATE)
-            .await?
-            .first()
-            .is_some_and(|row| row.integer("is_private").is_ok_and(|it| it == 1)))
-    }
-
-    pub fn connection(&mut self) -> &mut SqliteConnection {
-        match self {
-            Self::Pool(connection) => connection,
-            Self::Worker(connection) => connection,
-        }
-    }
-
-    pub fn is_dedicated(&self) -> bool {
-        matches!(self, Self::Worker(_))
-    }
-
-    pub async fn close(self) {
-        if let Self::Worker(connection) = self {
-            let _ = connection.close().await;
-        }
-    }
+    let rows = connection.script(IS_PRIVATE).await?;
+    Ok(rows.first().is_some_and(|row| row.integer("is_private").is_ok_and(|it| it == 1)))
 }
 
 impl IntoStore for SqlitePool {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::error::StoreResult;
 use super::{Row, Statement, Store, WorkerConnection, millis};
 
 /// `$1`: the tasks, `$2`: the retention. In one order, so that two workers cannot deadlock.
@@ -158,7 +159,7 @@ impl Index<usize> for Tasks {
 
 impl WorkerConnection {
     /// The limits are for operators to read. No worker applies another's.
-    pub async fn declare(&mut self, tasks: &Tasks, retention: Duration) -> sqlx::Result<()> {
+    pub async fn declare(&mut self, tasks: &Tasks, retention: Duration) -> StoreResult<()> {
         let storable = |number: u64| number.min(i64::MAX as u64);
         let declare = |Task { name, limits, partitions }: &Task| {
             json!({
@@ -184,18 +185,18 @@ pub struct StoredTask {
 
 impl Store {
     /// Says whether any worker or job has the name.
-    pub async fn pause(&self, task: &str) -> sqlx::Result<bool> {
+    pub async fn pause(&self, task: &str) -> StoreResult<bool> {
         let is_known = !self.rows(IS_KNOWN, &[task.into()]).await?.is_empty();
         self.execute(PAUSE, &[task.into()]).await?;
         Ok(is_known)
     }
 
     /// Says whether it was paused.
-    pub async fn resume(&self, task: &str) -> sqlx::Result<bool> {
+    pub async fn resume(&self, task: &str) -> StoreResult<bool> {
         Ok(self.execute(RESUME, &[task.into()]).await? > 0)
     }
 
-    pub async fn tasks(&self) -> sqlx::Result<Vec<StoredTask>> {
+    pub async fn tasks(&self) -> StoreResult<Vec<StoredTask>> {
         let read = |row: &Row| {
             let number = |column| row.optional_integer(column).map(|it| it.map(i64::unsigned_abs));
             let rate = number("rate_jobs")?.zip(number("rate_span")?.map(Duration::from_millis));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::failure::may_pass;
+use super::error::StoreResult;
 use super::mailbox::Inbox;
 use super::{Statement, Store};
 use crate::queue::JobId;
@@ -52,7 +52,7 @@ impl Store {
             let (start, before) = (Instant::now(), waiters.len());
             let finished = match self.outcomes(&waiters).await {
                 Ok(finished) => finished,
-                Err(error) if may_pass(&error) => HashMap::new(),
+                Err(error) if error.may_pass() => HashMap::new(),
                 Err(_) => return,
             };
             for (id, reply) in std::mem::take(&mut waiters) {
@@ -77,7 +77,7 @@ impl Store {
         }
     }
 
-    async fn outcomes(&self, waiters: &[Waiter]) -> sqlx::Result<HashMap<JobId, Option<String>>> {
+    async fn outcomes(&self, waiters: &[Waiter]) -> StoreResult<HashMap<JobId, Option<String>>> {
         let mut finished = HashMap::new();
         for batch in waiters.chunks(BATCH) {
             let ids: Vec<i64> = batch.iter().map(|(id, _)| id.0).collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::failure::within;
+use super::error::{StoreResult, within};
 use super::session::{Intent, Session};
 use super::{Argument, Row, Statement, Store};
 
@@ -47,13 +47,13 @@ impl WorkerConnection {
         Self { store: store.clone(), timeout, role, own: None, connect_timeout }
     }
 
-    pub async fn connect(&mut self) -> sqlx::Result<()> {
+    pub async fn connect(&mut self) -> StoreResult<()> {
         let taken = self.take().await?;
         self.keep(taken);
         Ok(())
     }
 
-    pub(super) async fn take(&mut self) -> sqlx::Result<Taken> {
+    pub(super) async fn take(&mut self) -> StoreResult<Taken> {
         let mut shared = None;
         if let (Role::Shared(SharedConnection(slot)), true) =
             (&self.role, self.store.has_row_locks())
@@ -66,7 +66,7 @@ impl WorkerConnection {
         }
         let (start, is_isolated) = (std::time::Instant::now(), matches!(self.role, Role::Isolated));
         let session = within(self.connect_timeout, self.store.dedicate(is_isolated)).await?;
-        if session.is_dedicated() {
+        if session.is_dedicated {
             self.connect_timeout = CONNECT_TIMEOUT.max(3 * start.elapsed());
         }
         Ok(Taken { session, shared })
@@ -75,7 +75,7 @@ impl WorkerConnection {
     /// A part that had to open a connection beside the shared one does not keep it.
     pub(super) fn keep(&mut self, Taken { session, shared }: Taken) {
         match (shared, &self.role) {
-            _ if !session.is_dedicated() => {}
+            _ if !session.is_dedicated => {}
             (Some(mut slot), _) => *slot = Some(session),
             (None, Role::Shared(_)) => _ = tokio::spawn(session.close()),
             (None, _) => self.own = Some(session),
@@ -86,7 +86,7 @@ impl WorkerConnection {
         &mut self,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
+    ) -> StoreResult<Vec<Row>> {
         self.run(Intent::Read, statement, arguments).await
     }
 
@@ -94,7 +94,7 @@ impl WorkerConnection {
         &mut self,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
+    ) -> StoreResult<Vec<Row>> {
         self.run(Intent::Write, statement, arguments).await
     }
 
@@ -103,7 +103,7 @@ impl WorkerConnection {
         intent: Intent,
         statement: Statement,
         arguments: &[Argument<'_>],
-    ) -> sqlx::Result<Vec<Row>> {
+    ) -> StoreResult<Vec<Row>> {
         let mut taken = self.take().await?;
         let mut transaction = taken.session.begin(intent, self.timeout).await?;
         let rows = transaction.rows(statement, arguments).await?;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::delivery::{LAPSES_TO_DIE, LAPSES_TO_ISOLATE};
-use super::session::{Intent, Transaction};
+use super::error::StoreResult;
+use super::session::Intent;
+use super::transaction::Transaction;
 use super::{Argument, Lease, Row, Statement, Store, Tasks, WorkerConnection, json, millis, until};
 use crate::queue::JobId;
 
@@ -138,7 +140,7 @@ pub struct StoredWorker {
 }
 
 impl StoredWorker {
-    fn read(row: &Row) -> sqlx::Result<Self> {
+    fn read(row: &Row) -> StoreResult<Self> {
         Ok(Self {
             id: row.integer("id")?,
             host: row.text("host")?.to_owned(),
@@ -182,7 +184,7 @@ pub struct Renewal {
 }
 
 impl Transaction<'_> {
-    async fn lapse(&mut self, leases: &[Lease]) -> sqlx::Result<Vec<Lapsed>> {
+    async fn lapse(&mut self, leases: &[Lease]) -> StoreResult<Vec<Lapsed>> {
         if leases.is_empty() {
             return Ok(Vec::new());
         }
@@ -207,7 +209,7 @@ impl WorkerConnection {
         activity: &Activity,
         held: &[Lease],
         overdue: &[Lease],
-    ) -> sqlx::Result<Renewal> {
+    ) -> StoreResult<Renewal> {
         let (mut activity, mut taken) = (json(activity)?, self.take().await?);
         self.store.fit_encoding(&mut activity);
         let _first = (!self.store.has_row_locks()).then(|| self.store.right_of_way.take());
@@ -232,28 +234,28 @@ impl WorkerConnection {
         let rows = transaction.rows(STILL_RUNNING, &[Lease::ids(held)[..].into()]).await?;
         transaction.commit().await?;
         self.keep(taken);
-        let running = rows.iter().map(Lease::read).collect::<sqlx::Result<HashSet<_>>>()?;
+        let running = rows.iter().map(Lease::read).collect::<StoreResult<HashSet<_>>>()?;
         let lost = held.iter().filter(|lease| !running.contains(lease)).copied().collect();
         Ok(Renewal { lost, given_up, lapsed })
     }
 
     /// Removes the row of a worker that holds no job.
-    pub async fn leave(&mut self, worker: &Identity) -> sqlx::Result<()> {
+    pub async fn leave(&mut self, worker: &Identity) -> StoreResult<()> {
         self.write(LEAVE, &[worker.id.into()]).await.map(drop)
     }
 
     /// Live or not.
-    pub async fn workers(&mut self) -> sqlx::Result<Vec<StoredWorker>> {
+    pub async fn workers(&mut self) -> StoreResult<Vec<StoredWorker>> {
         self.read(WORKERS, &[]).await?.iter().map(StoredWorker::read).collect()
     }
 
     /// Removes a worker and takes back its jobs, unless it has been heard from since it was read.
-    pub async fn reap(&mut self, worker: &StoredWorker) -> sqlx::Result<Vec<Lapsed>> {
+    pub async fn reap(&mut self, worker: &StoredWorker) -> StoreResult<Vec<Lapsed>> {
         let (mut taken, mut lapsed) = (self.take().await?, Vec::new());
         let mut transaction = taken.session.begin(Intent::Lock, self.timeout).await?;
         if transaction.execute(REMOVE, &[worker.id.into(), worker.beats.into()]).await? > 0 {
             let rows = transaction.rows(JOBS_OF_WORKER, &[worker.id.into()]).await?;
-            let leases = rows.iter().map(Lease::read).collect::<sqlx::Result<Vec<_>>>()?;
+            let leases = rows.iter().map(Lease::read).collect::<StoreResult<Vec<_>>>()?;
             lapsed = transaction.lapse(&leases).await?;
         }
         transaction.commit().await?;
@@ -263,19 +265,19 @@ impl WorkerConnection {
 }
 
 impl Transaction<'_> {
-    pub(super) async fn live_workers(&mut self) -> sqlx::Result<Vec<StoredWorker>> {
+    pub(super) async fn live_workers(&mut self) -> StoreResult<Vec<StoredWorker>> {
         live(&self.rows(WORKERS, &[]).await?)
     }
 }
 
 impl Store {
-    pub async fn live_workers(&self) -> sqlx::Result<Vec<StoredWorker>> {
+    pub async fn live_workers(&self) -> StoreResult<Vec<StoredWorker>> {
         live(&self.rows(WORKERS, &[]).await?)
     }
 }
 
-fn live(rows: &[Row]) -> sqlx::Result<Vec<StoredWorker>> {
-    let mut workers = rows.iter().map(StoredWorker::read).collect::<sqlx::Result<Vec<_>>>()?;
+fn live(rows: &[Row]) -> StoreResult<Vec<StoredWorker>> {
+    let mut workers = rows.iter().map(StoredWorker::read).collect::<StoreResult<Vec<_>>>()?;
     workers.retain(StoredWorker::is_live);
     Ok(workers)
 }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::problem::Problem;
 use crate::queue::store::Store;
+use crate::queue::store::error::StoreResult;
 
 /// A reading is kept for this many times as long as it took, so reading takes 2% of the time.
 const KEPT_FOR: u32 = 50;
@@ -16,7 +17,7 @@ const LONGEST_KEPT: Duration = Duration::from_secs(120);
 /// After this, a page goes without the new reading.
 const LONGEST_WAIT: Duration = Duration::from_millis(700);
 
-type Read<T> = fn(&Store) -> Pin<Box<dyn Future<Output = sqlx::Result<T>> + Send + '_>>;
+type Read<T> = fn(&Store) -> Pin<Box<dyn Future<Output = StoreResult<T>> + Send + '_>>;
 
 pub struct Cached<T> {
     store: Store,

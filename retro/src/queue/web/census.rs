@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::queue::JobState;
 use crate::queue::store::Store;
 use crate::queue::store::browsing::Tally;
+use crate::queue::store::error::StoreResult;
 
 pub const MINUTE: i64 = 60_000;
 pub const MINUTES: usize = 60;
@@ -23,7 +24,7 @@ pub struct Finished {
     pub failed: u64,
 }
 
-pub async fn read(store: &Store) -> sqlx::Result<Census> {
+pub async fn read(store: &Store) -> StoreResult<Census> {
     let since = (store.probe().await? / MINUTE + 1 - MINUTES as i64) * MINUTE;
     let minutes = [Finished::default(); MINUTES];
     let mut census = Census { tasks: BTreeMap::new(), since, minutes };

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 
 use super::frame::{Frame, render};
 use crate::queue::Error;
-use crate::queue::store::failure::is_forbidden;
+use crate::queue::store::error::{StoreError, is_forbidden};
 
 pub type Answer = Result<Response, Problem>;
 
@@ -90,8 +90,8 @@ impl From<Error> for Problem {
     }
 }
 
-impl From<sqlx::Error> for Problem {
-    fn from(error: sqlx::Error) -> Self {
-        Error::Database(error).into()
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Error::from(error).into()
     }
 }

@@ -6,6 +6,7 @@ use crate::caller::rules::Matched;
 use crate::caller::steps::{Call, FixedCounts, Options};
 use crate::events::ErrorText;
 use crate::exponential;
+use crate::queue::store::error::StoreError;
 
 pub struct Backoff {
     call: Call<FixedCounts<1>, (), ()>,
@@ -18,7 +19,7 @@ impl Backoff {
         Self { call: Call::new(FixedCounts::NEW, (), ()), module, longest }
     }
 
-    pub fn after(&mut self, function: &str, error: &sqlx::Error) -> Duration {
+    pub fn after(&mut self, function: &str, error: &StoreError) -> Duration {
         let strategy = exponential(2, Duration::from_millis(20)).cap(self.longest).equal_jitter();
         let options = Options::NONE.with_location(self.module, function);
         let matched = Some(Matched::own(0, "_", strategy));

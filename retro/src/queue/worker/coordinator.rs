@@ -13,6 +13,7 @@ use super::outbox::Outbox;
 use super::scheduler::{Event, Fetched, Move, Order, Request, Scheduler};
 use super::slots::{Ended, Slots};
 use crate::CancellationToken;
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{Claim, ClaimKind, NextDue};
 use crate::queue::task::{Awaited, Hold};
 
@@ -22,7 +23,7 @@ enum Reply {
 }
 
 /// The exchange while it is at work. It comes back with its reply.
-type InFlight = Pin<Box<dyn Future<Output = sqlx::Result<(Exchange, Reply)>> + Send>>;
+type InFlight = Pin<Box<dyn Future<Output = StoreResult<(Exchange, Reply)>> + Send>>;
 
 pub struct Coordinator {
     pub scheduler: Scheduler<Arc<Hold>>,
@@ -39,7 +40,7 @@ impl Coordinator {
         exchange: Exchange,
         leases: &mut Leases,
         shutdown: &CancellationToken,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let (mut idle, mut order) = (Some(exchange), None::<InFlight>);
         let (mut alarm, mut stopping) = (pin!(sleep_until(self.start)), pin!(shutdown.cancelled()));
         loop {
@@ -91,7 +92,7 @@ impl Coordinator {
                 }
                 () = &mut alarm, if at.is_some() => {}
                 () = &mut stopping, if !self.scheduler.is_stopping() => {}
-                ended = &mut leases.ended => return ended.unwrap_or(Err(sqlx::Error::WorkerCrashed)),
+                ended = &mut leases.ended => return ended.unwrap_or(Err(sqlx::Error::WorkerCrashed.into())),
             }
         }
     }
@@ -170,7 +171,7 @@ impl Coordinator {
     }
 }
 
-async fn finish(order: &mut Option<InFlight>) -> sqlx::Result<(Exchange, Reply)> {
+async fn finish(order: &mut Option<InFlight>) -> StoreResult<(Exchange, Reply)> {
     match order {
         Some(order) => order.await,
         None => std::future::pending().await,

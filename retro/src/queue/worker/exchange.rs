@@ -8,7 +8,7 @@ use super::backoff::Backoff;
 use super::holds::Holds;
 use super::{Worker, random_number};
 use crate::CancellationToken;
-use crate::queue::store::failure::{is_refusal, is_timeout, may_pass};
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{
     Claim, Claimed, Exchanged, Lease, NextDue, Role, Settlement, Store, Tasks, Turns,
     WorkerConnection,
@@ -78,7 +78,7 @@ impl Exchange {
     }
 
     /// `None` after a failure that may pass.
-    pub async fn poll(&mut self) -> sqlx::Result<Option<NextDue>> {
+    pub async fn poll(&mut self) -> StoreResult<Option<NextDue>> {
         if self.spare_used_at.elapsed() > SPARE_KEPT {
             self.spare.disconnect().await;
         }
@@ -99,7 +99,7 @@ impl Exchange {
         mut results: Vec<Settlement>,
         mut claim: Claim,
         may_settle_apart: bool,
-    ) -> sqlx::Result<Round> {
+    ) -> StoreResult<Round> {
         results
             .iter_mut()
             .flat_map(Settlement::texts)
@@ -109,7 +109,7 @@ impl Exchange {
         claim.delivery = self.delivery;
         let mut round = Round { unsent: results, ..Round::default() };
         let sent = match self.send(&mut round, &claim, may_settle_apart).await {
-            Err(error) if is_refusal(&error) && !round.unsent.is_empty() => {
+            Err(error) if error.is_refusal() && !round.unsent.is_empty() => {
                 self.settle_singly(&mut round).await
             }
             sent => sent,
@@ -123,7 +123,7 @@ impl Exchange {
         }
         // What has been claimed must not wait out a pause.
         match (sent, &mut round.claimed) {
-            (Err(error), Some(_)) if may_pass(&error) => {}
+            (Err(error), Some(_)) if error.may_pass() => {}
             (sent, _) => _ = self.outlive("exchange", sent).await?,
         }
         if let Some(claimed) = &mut round.claimed {
@@ -138,7 +138,7 @@ impl Exchange {
         round: &mut Round,
         claim: &Claim,
         may_settle_apart: bool,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         // With nothing to record, a database that is down must not delay a shutdown.
         if round.unsent.is_empty() && self.store.has_row_locks() {
             let Some(connected) =
@@ -177,14 +177,14 @@ impl Exchange {
     }
 
     /// One result can fail a whole batch, so each is sent alone.
-    async fn settle_singly(&mut self, round: &mut Round) -> sqlx::Result<()> {
+    async fn settle_singly(&mut self, round: &mut Round) -> StoreResult<()> {
         while let Some(result) = round.unsent.pop() {
             match self.connection.settle(std::slice::from_ref(&result), &self.turns.tasks).await {
                 Ok(stored) => {
                     round.stored.extend(stored);
                     round.recorded.push(result);
                 }
-                Err(error) if is_refusal(&error) => round.refused.push((result, error.to_string())),
+                Err(error) if error.is_refusal() => round.refused.push((result, error.to_string())),
                 Err(error) => {
                     round.unsent.push(result);
                     return Err(error);
@@ -199,14 +199,14 @@ impl Exchange {
     async fn outlive<T>(
         &mut self,
         function: &str,
-        result: sqlx::Result<T>,
-    ) -> sqlx::Result<Option<T>> {
+        result: StoreResult<T>,
+    ) -> StoreResult<Option<T>> {
         let error = match result {
             Ok(value) => return Ok(Some(value)),
-            Err(error) if may_pass(&error) => error,
+            Err(error) if error.may_pass() => error,
             Err(error) => return Err(error),
         };
-        if is_timeout(&error) {
+        if error.is_timeout() {
             let timeout = self.connection.timeout.saturating_mul(2).min(self.store.timeout);
             (self.connection.timeout, self.spare.timeout) = (timeout, timeout);
         }

@@ -9,7 +9,7 @@ use super::backoff::Backoff;
 use super::holds::Holds;
 use super::uptime::{Uptime, heartbeat};
 use crate::queue::events::Notice;
-use crate::queue::store::failure::{is_disk_full, may_pass};
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{Identity, Lapsed, Lease, Role, Store, WorkerConnection};
 
 /// A row that is left behind is reaped, so a shutdown does not wait long to remove it.
@@ -28,7 +28,7 @@ pub struct Beat {
 pub struct Leases {
     pub beats: watch::Receiver<Beat>,
     /// It ends early only if the queue is gone or broken.
-    pub ended: oneshot::Receiver<sqlx::Result<()>>,
+    pub ended: oneshot::Receiver<StoreResult<()>>,
     stop: oneshot::Sender<bool>,
 }
 
@@ -46,8 +46,11 @@ impl Leases {
         let (stop, stopped) = oneshot::channel();
         let mut service =
             Service { store: store.clone(), connection, identity, holds, lease, beat };
-        let run = move || -> sqlx::Result<()> {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let run = move || -> StoreResult<()> {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .map_err(sqlx::Error::Io)?;
             let result = runtime.block_on(async {
                 let (result, leaves) = tokio::select! {
                     result = service.run() => (result, false),
@@ -102,7 +105,7 @@ struct Service {
 }
 
 impl Service {
-    async fn run(&mut self) -> sqlx::Result<()> {
+    async fn run(&mut self) -> StoreResult<()> {
         let (start, heartbeat) = (Instant::now(), heartbeat(self.lease));
         let (mut uptime, mut backoff) =
             (Uptime::new(self.lease), Backoff::new(module_path!(), heartbeat));
@@ -117,9 +120,9 @@ impl Service {
                     backoff.reset();
                     heartbeat.saturating_sub(began.elapsed())
                 }
-                Err(error) if may_pass(&error) => {
+                Err(error) if error.may_pass() => {
                     uptime.failed();
-                    if is_disk_full(&error) {
+                    if error.is_disk_full() {
                         self.beat.send_replace(Beat { uptime: Duration::ZERO, is_disk_full: true });
                     }
                     backoff.after("renew", &error)
@@ -131,7 +134,7 @@ impl Service {
     }
 
     /// Also drops the attempts whose job was cancelled or has gone to another worker.
-    async fn renew(&mut self) -> sqlx::Result<()> {
+    async fn renew(&mut self) -> StoreResult<()> {
         let (activity, held, overdue) = {
             let held = self.holds.lock();
             (

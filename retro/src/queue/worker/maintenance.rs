@@ -12,7 +12,7 @@ use super::backoff::Backoff;
 use super::leases::{Beat, report};
 use super::uptime::warm_up;
 use super::{DEFAULT_RETENTION, Worker};
-use crate::queue::store::failure::is_timeout;
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{Pruning, Role, Store, StoredWorker, Tasks, WorkerConnection};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(60);
@@ -68,7 +68,7 @@ impl Maintenance {
             let Beat { uptime, is_disk_full } = *beats.borrow_and_update();
             if let Err(error) = self.reap(uptime).await {
                 // Finding a dead worker's jobs takes longer in a very long backlog.
-                if is_timeout(&error) {
+                if error.is_timeout() {
                     self.connection.timeout = (2 * self.connection.timeout).min(self.store.timeout);
                 }
                 tokio::time::sleep(reaping.after("reap", &error)).await;
@@ -94,7 +94,7 @@ impl Maintenance {
     /// The database's clock may be stepped either way, so it is never the only evidence. A worker is
     /// dead once this one has watched it stay silent for its whole lease, or for its warm-up if the
     /// database's clock says that the lease is over.
-    async fn reap(&mut self, uptime: Duration) -> sqlx::Result<()> {
+    async fn reap(&mut self, uptime: Duration) -> StoreResult<()> {
         let (workers, now) = (self.connection.workers().await?, Instant::now());
         let before = std::mem::take(&mut self.heard);
         for worker in &workers {
@@ -113,7 +113,7 @@ impl Maintenance {
     }
 
     /// One batch.
-    async fn prune(&mut self) -> sqlx::Result<()> {
+    async fn prune(&mut self) -> StoreResult<()> {
         let mut tasks = match self.pruning.take() {
             Some(tasks) => tasks,
             None => {

@@ -1,8 +1,8 @@
 //! A worker's settings and its life.
 //!
 //! `scheduler` decides, and `coordinator` carries that out through `slots`, `outbox` and
-//! `exchange`. `leases`, `maintenance`, `schedules` and `steps` run beside them, so that none can hold up
-//! another.
+//! `exchange`. `leases`, `maintenance`, `schedules` and `steps` run beside them, so that none can end
+//! another, or hold it up for long.
 
 mod backoff;
 mod coordinator;

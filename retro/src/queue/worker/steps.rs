@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use super::backoff::Backoff;
-use crate::queue::store::failure::is_refusal;
 use crate::queue::store::{StepRecord, WorkerConnection};
 use crate::queue::task::{Recorded, StepRequest};
 
@@ -47,10 +46,10 @@ pub async fn record(
                     }
                 }
                 // One job's value can fail a whole batch, so each is sent alone.
-                Err(error) if is_refusal(&error) && batch.len() > 1 => {
+                Err(error) if error.is_refusal() && batch.len() > 1 => {
                     batches.extend(batch.into_iter().rev().map(|request| vec![request]));
                 }
-                Err(error) if is_refusal(&error) => {
+                Err(error) if error.is_refusal() => {
                     batch
                         .into_iter()
                         .for_each(|it| _ = it.reply.send(Recorded::Refused(error.to_string())));

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::Claiming;
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{Claimed, Row, Statement, json};
 
 /// `$1`: the lanes, `$2`: the most bytes of a body that comes along, `$3`: the most jobs of any lane.
@@ -104,7 +105,7 @@ impl Claiming<'_, '_> {
     pub(super) async fn first_in_lanes(
         &mut self,
         lanes: &[Wanted],
-    ) -> sqlx::Result<Vec<Vec<Claimed>>> {
+    ) -> StoreResult<Vec<Vec<Claimed>>> {
         let mut found: Vec<Vec<Claimed>> = lanes.iter().map(|_| Vec::new()).collect();
         let Some(most) = lanes.iter().map(|lane| lane.jobs).max() else { return Ok(found) };
         let text = json(lanes)?;
@@ -122,7 +123,7 @@ impl Claiming<'_, '_> {
     }
 
     /// Those of the worker's tasks that are waiting and not locked, in the order of `ids`.
-    pub(super) async fn by_id(&mut self, ids: &[i64]) -> sqlx::Result<Vec<Claimed>> {
+    pub(super) async fn by_id(&mut self, ids: &[i64]) -> StoreResult<Vec<Claimed>> {
         let mut found = HashMap::new();
         if !ids.is_empty() {
             for row in self.transaction.rows(BY_ID, &[ids.into(), self.body_bytes().into()]).await?
@@ -141,7 +142,7 @@ impl Claiming<'_, '_> {
     }
 
     /// The job as it will be once it is taken.
-    fn read(&self, row: &Row) -> sqlx::Result<Option<Claimed>> {
+    fn read(&self, row: &Row) -> StoreResult<Option<Claimed>> {
         let Some(task_index) = self.turns.tasks.index_of(row.text("task")?) else {
             return Ok(None);
         };
@@ -174,7 +175,7 @@ impl Claiming<'_, '_> {
     }
 
     /// Makes locked jobs the worker's, and adds them to the claim.
-    pub(super) async fn take(&mut self, jobs: Vec<Claimed>) -> sqlx::Result<()> {
+    pub(super) async fn take(&mut self, jobs: Vec<Claimed>) -> StoreResult<()> {
         let mut jobs = self.coalesce(jobs).await?;
         let Some(now) = jobs.iter().map(|job| job.claimed_at).max() else { return Ok(()) };
         jobs.iter_mut().for_each(|job| job.claimed_at = now);

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Claiming;
 use super::parking::{LOCK_HOLDERS, PARK};
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{Claimed, Row, Statement, json};
 
 /// `$1`: pairs of a task and a key. Gives their unfinished jobs, and cancelled ones that still run.
@@ -55,7 +56,7 @@ struct Member {
 }
 
 impl Member {
-    fn read(row: &Row) -> sqlx::Result<Self> {
+    fn read(row: &Row) -> StoreResult<Self> {
         let attempts = row.count("attempts")?;
         Ok(Self {
             id: row.integer("id")?,
@@ -75,7 +76,7 @@ fn key_of(job: &Claimed) -> Option<Key> {
 
 impl Claiming<'_, '_> {
     /// Leaves one candidate of each key that may run, and makes that the key's newest job.
-    pub(super) async fn coalesce(&mut self, jobs: Vec<Claimed>) -> sqlx::Result<Vec<Claimed>> {
+    pub(super) async fn coalesce(&mut self, jobs: Vec<Claimed>) -> StoreResult<Vec<Claimed>> {
         let keyed = || jobs.iter().filter(|job| job.coalesce_key.is_some());
         let tasks: BTreeSet<usize> = keyed().map(|job| job.task_index).collect();
         if tasks.is_empty() {
@@ -116,7 +117,7 @@ impl Claiming<'_, '_> {
         self.by_id(&running).await
     }
 
-    async fn members(&mut self, keys: BTreeSet<Key>) -> sqlx::Result<HashMap<Key, Vec<Member>>> {
+    async fn members(&mut self, keys: BTreeSet<Key>) -> StoreResult<HashMap<Key, Vec<Member>>> {
         let mut members = HashMap::<Key, Vec<Member>>::new();
         for row in self.transaction.rows(MEMBERS, &[json(&keys)?.as_str().into()]).await? {
             let task =
@@ -128,7 +129,7 @@ impl Claiming<'_, '_> {
     }
 
     /// `waiting` has pairs of a key's holder and a candidate.
-    async fn park_behind_holders(&mut self, waiting: &[(i64, i64)]) -> sqlx::Result<()> {
+    async fn park_behind_holders(&mut self, waiting: &[(i64, i64)]) -> StoreResult<()> {
         let holders: Vec<i64> = waiting.iter().map(|(holder, _)| *holder).collect();
         let locked: HashSet<i64> =
             self.transaction.ids_for(LOCK_HOLDERS, &holders).await?.into_iter().collect();
@@ -137,7 +138,7 @@ impl Claiming<'_, '_> {
     }
 
     /// The newest of each group takes over from the one that has come furthest, if it can be locked.
-    async fn merge(&mut self, mut groups: Vec<Vec<&Member>>, newest: &[i64]) -> sqlx::Result<()> {
+    async fn merge(&mut self, mut groups: Vec<Vec<&Member>>, newest: &[i64]) -> StoreResult<()> {
         groups.retain(|group| group.len() > 1);
         if groups.is_empty() {
             return Ok(());

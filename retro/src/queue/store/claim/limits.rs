@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::Claiming;
-use crate::queue::store::session::Transaction;
+use crate::queue::store::error::StoreResult;
+use crate::queue::store::transaction::Transaction;
 use crate::queue::store::{Claimed, Limits, Rate, Row, Settlement, Statement, Tasks, json, until};
 
 /// How soon a task whose lock was taken is tried again.
@@ -101,7 +102,7 @@ impl Room {
         self.by_concurrency.min(self.by_rate)
     }
 
-    fn read(row: &Row, Limits { concurrency, rate }: Limits) -> sqlx::Result<Self> {
+    fn read(row: &Row, Limits { concurrency, rate }: Limits) -> StoreResult<Self> {
         let left = |most: Option<u64>, used: u64| {
             most.map_or(usize::MAX, |most| {
                 most.saturating_sub(used).try_into().unwrap_or(usize::MAX)
@@ -142,7 +143,7 @@ impl Claiming<'_, '_> {
         &mut self,
         tasks: &BTreeSet<usize>,
         needs_lock: impl Fn(&Tasks, usize) -> bool,
-    ) -> sqlx::Result<HashMap<usize, bool>> {
+    ) -> StoreResult<HashMap<usize, bool>> {
         let all = &*self.turns.tasks.clone();
         let wanted: Vec<_> =
             tasks.iter().map(|&task| (all[task].name, needs_lock(all, task))).collect();
@@ -164,7 +165,7 @@ impl Claiming<'_, '_> {
     pub(super) async fn rooms(
         &mut self,
         tasks: impl IntoIterator<Item = usize>,
-    ) -> sqlx::Result<HashMap<usize, usize>> {
+    ) -> StoreResult<HashMap<usize, usize>> {
         let (all, tasks) = (&*self.turns.tasks.clone(), BTreeSet::from_iter(tasks));
         let is_controlled =
             |all: &Tasks, task: usize| all[task].limits.is_some() || all[task].partitions.is_some();
@@ -193,13 +194,13 @@ impl Claiming<'_, '_> {
     }
 
     /// Also dates claims from the future as made now, so that they hold a task up for one span only.
-    pub(super) async fn usage(&mut self, groups: &[Group<'_>]) -> sqlx::Result<Vec<Room>> {
+    pub(super) async fn usage(&mut self, groups: &[Group<'_>]) -> StoreResult<Vec<Room>> {
         let rooms = self.transaction.usage(groups).await?;
         for (Group { task, partition, limits }, room) in groups.iter().zip(&rooms) {
             let Some((now, rate)) = room.clock_set_back_to.zip(limits.rate) else { continue };
             let arguments = [(*task).into(), (*partition).into(), rate.round_up(now).into()];
             let rows = self.transaction.rows(FORGET_FUTURE_CLAIMS, &arguments).await?;
-            let jobs = rows.iter().map(|row| row.integer("jobs")).sum::<sqlx::Result<i64>>()?;
+            let jobs = rows.iter().map(|row| row.integer("jobs")).sum::<StoreResult<i64>>()?;
             let claims = json(&[Claims::new(task, partition, rate, now, jobs)])?;
             let arguments = [claims.as_str().into(), self.turns.tasks.worker.into()];
             self.transaction.execute(COUNT_CLAIMS, &arguments).await?;
@@ -213,7 +214,7 @@ impl Transaction<'_> {
     pub(in crate::queue::store) async fn usage(
         &mut self,
         groups: &[Group<'_>],
-    ) -> sqlx::Result<Vec<Room>> {
+    ) -> StoreResult<Vec<Room>> {
         if groups.is_empty() {
             return Ok(Vec::new());
         }
@@ -230,7 +231,7 @@ impl Transaction<'_> {
         &mut self,
         jobs: &[Claimed],
         tasks: &Tasks,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let claims =
             jobs.iter().map(|job| (job.task_index, job.partition.as_deref(), job.claimed_at));
         self.add_claims(tally(claims, 1, tasks), tasks).await
@@ -242,7 +243,7 @@ impl Transaction<'_> {
         &mut self,
         unstarted: Vec<&Settlement>,
         tasks: &Tasks,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let claims = unstarted
             .iter()
             .map(|it| (it.claim.task_index, it.claim.partition.as_deref(), it.claim.at));
@@ -250,7 +251,7 @@ impl Transaction<'_> {
         self.add_claims(claims, tasks).await
     }
 
-    async fn add_claims(&mut self, claims: Vec<Claims<'_>>, tasks: &Tasks) -> sqlx::Result<()> {
+    async fn add_claims(&mut self, claims: Vec<Claims<'_>>, tasks: &Tasks) -> StoreResult<()> {
         if !claims.is_empty() {
             self.execute(COUNT_CLAIMS, &[json(&claims)?.as_str().into(), tasks.worker.into()])
                 .await?;

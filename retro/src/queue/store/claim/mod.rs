@@ -18,8 +18,9 @@ use std::time::{Duration, Instant};
 use self::candidates::Wanted;
 use self::turns::{Lane, LaneKey};
 pub use self::turns::{NextDue, Turns};
-use super::session::Transaction;
+use super::transaction::Transaction;
 use super::{Claimed, Store, lane};
+use crate::queue::store::error::StoreResult;
 
 /// A claim that is still short after this many rounds leaves the rest to the next one.
 const ROUNDS: usize = 4;
@@ -73,7 +74,7 @@ impl<'a, 't> Claiming<'a, 't> {
         Self { transaction, store, turns, claim, jobs: Vec::new(), is_over: false }
     }
 
-    pub async fn run(mut self) -> sqlx::Result<Vec<Claimed>> {
+    pub async fn run(mut self) -> StoreResult<Vec<Claimed>> {
         match &self.claim.kind {
             _ if self.claim.most == 0 => {}
             ClaimKind::Awaited(ids) => self.claim_awaited(ids).await?,
@@ -94,7 +95,7 @@ impl<'a, 't> Claiming<'a, 't> {
         Ok(self.jobs)
     }
 
-    async fn round(&mut self, mut lanes: Vec<LaneKey>) -> sqlx::Result<()> {
+    async fn round(&mut self, mut lanes: Vec<LaneKey>) -> StoreResult<()> {
         let mut rooms = self.rooms(lanes.iter().map(|key| key.task)).await?;
         self.sort_into_partitions(&mut lanes, &mut rooms).await?;
         lanes.retain(|key| rooms[&key.task] > 0);
@@ -118,7 +119,7 @@ impl<'a, 't> Claiming<'a, 't> {
     }
 
     /// In the order of `shares`.
-    async fn offers(&mut self, shares: &[(LaneKey, usize)]) -> sqlx::Result<Vec<Offer>> {
+    async fn offers(&mut self, shares: &[(LaneKey, usize)]) -> StoreResult<Vec<Offer>> {
         let plain = shares.iter().filter(|(key, _)| key.lane != lane::PARTITION);
         let plain: Vec<_> =
             plain.enumerate().map(|(place, &(key, jobs))| self.wanted(place, key, jobs)).collect();
@@ -181,7 +182,7 @@ impl<'a, 't> Claiming<'a, 't> {
         accepted
     }
 
-    async fn claim_suspect(&mut self) -> sqlx::Result<()> {
+    async fn claim_suspect(&mut self) -> StoreResult<()> {
         self.transaction.survey(self.turns).await?;
         let Some(&key) = self.turns.next_lanes(true, 1).first() else { return Ok(()) };
         let wanted = [self.wanted(0, key, 1)];
@@ -196,7 +197,7 @@ impl<'a, 't> Claiming<'a, 't> {
         Ok(())
     }
 
-    async fn claim_awaited(&mut self, ids: &[i64]) -> sqlx::Result<()> {
+    async fn claim_awaited(&mut self, ids: &[i64]) -> StoreResult<()> {
         self.claim_by_id(ids, |job| !job.is_suspect()).await
     }
 
@@ -205,7 +206,7 @@ impl<'a, 't> Claiming<'a, 't> {
         &mut self,
         ids: &[i64],
         is_wanted: fn(&Claimed) -> bool,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let tasks: Vec<usize> = self.by_id(ids).await?.iter().map(|job| job.task_index).collect();
         let mut rooms: HashMap<usize, usize> = self.rooms(tasks).await?;
         self.assign_partitions(&mut rooms).await?;

@@ -8,7 +8,8 @@
 //! In the statements, lanes 0 to 4 are the main, suspect, partition, delayed and parked one.
 
 use crate::queue::store::Statement;
-use crate::queue::store::session::Transaction;
+use crate::queue::store::error::StoreResult;
+use crate::queue::store::transaction::Transaction;
 
 /// `$1`: jobs whose delivery or life has just ended.
 const UNPARK: Statement = Statement {
@@ -87,7 +88,7 @@ pub(super) const PARK: Statement = Statement {
 };
 
 impl Transaction<'_> {
-    pub(in crate::queue::store) async fn unpark(&mut self, ended: &[i64]) -> sqlx::Result<()> {
+    pub(in crate::queue::store) async fn unpark(&mut self, ended: &[i64]) -> StoreResult<()> {
         self.execute_for(UNPARK, ended).await
     }
 }

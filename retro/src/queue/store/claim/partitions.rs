@@ -9,6 +9,7 @@ use super::limits::Group;
 use super::parking::{DELAY, PARK_BEHIND};
 use super::turns::{LaneKey, Walk};
 use super::{Claiming, Offer, in_turns};
+use crate::queue::store::error::StoreResult;
 use crate::queue::store::{Claimed, Statement, json, lane};
 
 /// The most jobs that one claim gives a partition, or moves out of the delayed lane.
@@ -113,7 +114,7 @@ impl Claiming<'_, '_> {
     pub(super) async fn assign_partitions(
         &mut self,
         rooms: &mut HashMap<usize, usize>,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         let tasks = self.turns.tasks.clone();
         for (&task, room) in rooms.iter_mut().filter(|(_, room)| **room > 0) {
             let Some(partitions) = &tasks[task].partitions else { continue };
@@ -146,7 +147,7 @@ impl Claiming<'_, '_> {
         &mut self,
         lanes: &mut Vec<LaneKey>,
         rooms: &mut HashMap<usize, usize>,
-    ) -> sqlx::Result<()> {
+    ) -> StoreResult<()> {
         self.assign_partitions(rooms).await?;
         for key in std::mem::take(lanes).into_iter().filter(|key| rooms[&key.task] > 0) {
             let task = &self.turns.tasks[key.task];
@@ -179,7 +180,7 @@ impl Claiming<'_, '_> {
         &mut self,
         key: LaneKey,
         share: usize,
-    ) -> sqlx::Result<Offer> {
+    ) -> StoreResult<Offer> {
         let (start, mut afterwards) = (Instant::now(), self.turns.lane(key).clone());
         let walk = &mut afterwards.walk;
         // It looks further ahead the more partitions it has passed in vain.
@@ -228,7 +229,7 @@ impl Claiming<'_, '_> {
         Ok(Offer { key, jobs, afterwards })
     }
 
-    async fn walk(&mut self, key: LaneKey, after: &str, most: usize) -> sqlx::Result<Vec<String>> {
+    async fn walk(&mut self, key: LaneKey, after: &str, most: usize) -> StoreResult<Vec<String>> {
         let arguments = [
             self.turns.tasks[key.task].name.into(),
             key.priority.into(),
@@ -240,7 +241,7 @@ impl Claiming<'_, '_> {
     }
 
     /// Those of these partitions that their limits, their order and their breaker let run.
-    async fn ready(&mut self, task: usize, names: &[String]) -> sqlx::Result<Vec<Ready>> {
+    async fn ready(&mut self, task: usize, names: &[String]) -> StoreResult<Vec<Ready>> {
         let tasks = self.turns.tasks.clone();
         let (name, limits) = (tasks[task].name, tasks[task].partition_limits());
         let room = |it: &String| Ready {
@@ -283,7 +284,7 @@ impl Claiming<'_, '_> {
         key: LaneKey,
         ready: &[Ready],
         each: usize,
-    ) -> sqlx::Result<Vec<Vec<i64>>> {
+    ) -> StoreResult<Vec<Vec<i64>>> {
         if ready.iter().all(|it| it.head.is_some()) {
             return Ok(ready.iter().map(|it| Vec::from_iter(it.head)).collect());
         }
@@ -313,7 +314,7 @@ impl Claiming<'_, '_> {
     pub(super) async fn allowed_by_partitions(
         &mut self,
         mut jobs: Vec<Claimed>,
-    ) -> sqlx::Result<Vec<Claimed>> {
+    ) -> StoreResult<Vec<Claimed>> {
         let mut names = BTreeMap::<usize, Vec<String>>::new();
         jobs.iter()
             .for_each(|job| names.entry(job.task_index).or_default().extend(job.partition.clone()));

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use super::turns::{Head, LaneKey, Turns};
-use crate::queue::store::session::Transaction;
+use crate::queue::store::error::StoreResult;
+use crate::queue::store::transaction::Transaction;
 use crate::queue::store::{Statement, lane, until};
 
 /// It leaps through the index from one lane to the next, so a backlog and an empty task cost nothing.
@@ -41,7 +42,7 @@ pub(in crate::queue::store) const SURVEY: Statement = Statement {
 };
 
 impl Transaction<'_> {
-    pub(in crate::queue::store) async fn survey(&mut self, turns: &mut Turns) -> sqlx::Result<()> {
+    pub(in crate::queue::store) async fn survey(&mut self, turns: &mut Turns) -> StoreResult<()> {
         let start = Instant::now();
         let rows = self.rows(SURVEY, &[]).await?;
         let (took, mut heads) = (start.elapsed(), Vec::new());

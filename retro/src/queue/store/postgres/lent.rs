@@ -2,26 +2,29 @@
 
 use sqlx::{Connection as _, PgConnection};
 
-use super::link::in_doubt;
-use crate::queue::store::failure::uncommitted;
-use crate::queue::store::session::Transaction;
+use super::transactions::in_doubt;
+use crate::queue::store::error::{StoreError, StoreResult};
+use crate::queue::store::transaction::Transaction;
 use crate::queue::store::{AsConnection, Enqueued, NewJob};
 
 /// sqlx sends a statement and its arguments in two round trips, and only a transaction keeps a pooler
 /// from giving them to two servers. So a connection that is in none gets one.
-pub async fn insert_in(connection: &mut PgConnection, job: &NewJob) -> sqlx::Result<Enqueued> {
-    if is_in_transaction(connection).await.map_err(uncommitted)? {
+pub async fn insert_in(connection: &mut PgConnection, job: &NewJob) -> StoreResult<Enqueued> {
+    if is_in_transaction(connection).await.map_err(StoreError::uncommitted)? {
         return Transaction::lent(connection.as_connection()).insert_one(job).await;
     }
     let begun = connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await;
-    let mut own = begun.map_err(uncommitted)?;
-    let id = Transaction::lent(own.as_connection()).insert_one(job).await.map_err(uncommitted)?;
+    let mut own = begun.map_err(|error| StoreError::from(error).uncommitted())?;
+    let id = Transaction::lent(own.as_connection())
+        .insert_one(job)
+        .await
+        .map_err(StoreError::uncommitted)?;
     own.commit().await.map(|()| id).map_err(in_doubt)
 }
 
 /// sqlx knows only of the transactions that it began, and not of a `BEGIN` written by hand. A local
 /// setting outlives its statement in either kind.
-async fn is_in_transaction(connection: &mut PgConnection) -> sqlx::Result<bool> {
+async fn is_in_transaction(connection: &mut PgConnection) -> StoreResult<bool> {
     if connection.is_in_transaction() {
         return Ok(true);
     }

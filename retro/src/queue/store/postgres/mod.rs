@@ -1,9 +1,9 @@
 //! What is particular to PostgreSQL.
 
 mod lent;
-mod link;
 mod notifications;
 mod tls;
+pub mod transactions;
 mod url;
 
 use std::time::Duration;
@@ -12,12 +12,11 @@ use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgRow};
 use sqlx::{ConnectOptions, Connection as _, PgConnection, PgPool};
 
 pub use lent::insert_in;
-pub use link::Link;
 pub(super) use notifications::{listen, notify};
 
-use super::failure::within;
 use super::{Access, AsConnection, Connection, Database, IntoStore, Pool, Row, Store};
 use crate::queue::Error;
+use crate::queue::store::error::{StoreError, StoreResult, within};
 
 pub static DATABASE: Database = Database {
     name: "PostgreSQL",
@@ -36,7 +35,7 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn open(text: &str, access: Access) -> Result<Store, Error> {
     let url::Target { options, is_pooled, connect_timeout } = url::parse(text)?;
-    let failure = |source| Error::Open { location: "the PostgreSQL database".into(), source };
+    let failure = |error: StoreError| Error::from(error).while_opening("the PostgreSQL database");
     // A pool would hide the cause behind its own timeout.
     let tried = within(connect_timeout.unwrap_or(ACQUIRE_TIMEOUT), drops_search_path(&options));
     if tried.await.map_err(failure)? {
@@ -53,17 +52,18 @@ pub async fn open(text: &str, access: Access) -> Result<Store, Error> {
 }
 
 /// Connects once. A pooler can be set to ignore `options`, which would put the queue in another schema.
-async fn drops_search_path(options: &PgConnectOptions) -> sqlx::Result<bool> {
+async fn drops_search_path(options: &PgConnectOptions) -> StoreResult<bool> {
     const IS_SET: &str =
         "SELECT FROM pg_settings WHERE name = 'search_path' AND source IN ('client', 'session')";
     let mut connection = options.connect().await?;
     let is_asked = options.get_options().is_some_and(|options| options.contains("search_path"));
     let is_dropped = is_asked && connection.as_connection().script(IS_SET).await?.is_empty();
-    connection.close().await.map(|()| is_dropped)
+    connection.close().await?;
+    Ok(is_dropped)
 }
 
 /// Learns what is at the other end.
-pub async fn survey(pool: &PgPool, store: &mut Store) -> sqlx::Result<()> {
+pub async fn survey(pool: &PgPool, store: &mut Store) -> StoreResult<()> {
     const FACTS: &str = "SELECT current_setting('server_version_num')::bigint AS version,
         current_setting('server_encoding') AS encoding";
     store.server.is_pooled = store.server.is_pooled || !is_direct(&pool.connect_options()).await;
@@ -81,16 +81,17 @@ async fn is_direct(options: &PgConnectOptions) -> bool {
         let mut connection = marked.connect().await?;
         let rows = connection.as_connection().script("SHOW retro.direct").await?;
         connection.close().await?;
-        Ok(rows
-            .first()
-            .is_some_and(|row| row.text("retro.direct").is_ok_and(|value| value == "on")))
+        StoreResult::Ok(
+            rows.first()
+                .is_some_and(|row| row.text("retro.direct").is_ok_and(|value| value == "on")),
+        )
     });
     answer.await.unwrap_or(false)
 }
 
 /// A pool of one with the same options and hooks, such as an `after_connect` that sets the
 /// `search_path`. It takes nothing from the original, which the application may have exhausted.
-fn sibling(pool: &PgPool) -> PgPool {
+pub fn sibling(pool: &PgPool) -> PgPool {
     let options = pool.options().clone().min_connections(0).max_connections(1);
     let options = options.idle_timeout(None).max_lifetime(None).acquire_timeout(ACQUIRE_TIMEOUT);
     options.connect_lazy_with((*pool.connect_options()).clone())

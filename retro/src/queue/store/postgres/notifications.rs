@@ -7,7 +7,7 @@ use sqlx::postgres::PgListener;
 use sqlx::{Executor, PgPool, Row};
 
 use crate::queue::store::Store;
-use crate::queue::store::failure::within;
+use crate::queue::store::error::{StoreResult, within};
 use crate::queue::store::session::{Intent, Session};
 
 const CHANNEL: &str = "retro_jobs";
@@ -20,14 +20,14 @@ const CHECK: Duration = Duration::from_secs(2);
 pub(in crate::queue::store) async fn notify(
     mut session: Session,
     timeout: Duration,
-) -> sqlx::Result<()> {
+) -> StoreResult<()> {
     let mut transaction = session.begin(Intent::Write, timeout).await?;
     transaction.script(&format!("NOTIFY {CHANNEL}")).await?;
     transaction.commit().await
 }
 
 #[crate::retro(on = _ => exponential(2, 100ms).cap(2s).equal_jitter(), reset_after = 10s)]
-pub async fn listen(pool: &PgPool, store: &Store) -> sqlx::Result<Infallible> {
+pub async fn listen(pool: &PgPool, store: &Store) -> StoreResult<Infallible> {
     let mut listener = PgListener::connect_with(&super::sibling(pool)).await?;
     within(CHECK, listener.listen(CHANNEL)).await?;
     // Notifications may have been missed.
@@ -38,7 +38,8 @@ pub async fn listen(pool: &PgPool, store: &Store) -> sqlx::Result<Infallible> {
             Err(_) => {
                 let mode = within(CHECK, listener.fetch_one("SHOW transaction_read_only")).await?;
                 if mode.try_get::<&str, _>(0)? == "on" {
-                    return Err(std::io::Error::other("the listener's server is read-only").into());
+                    let error = std::io::Error::other("the listener's server is read-only");
+                    return Err(sqlx::Error::Io(error).into());
                 }
             }
         }

@@ -335,10 +335,10 @@ impl<J> Scheduler<J> {
 
     /// When to ask for orders again, if nothing happens first.
     pub fn alarm(&self, now: Duration) -> Option<Duration> {
-        let look = (self.order.is_none() && self.wants_poll()).then_some(self.next_poll);
+        let poll = (self.order.is_none() && self.wants_poll()).then_some(self.next_poll);
         let hand_back = self.waiting.front().map(|(_, at)| *at);
         let loan = (self.order.is_none() && self.lent_room() > 0).then_some(self.next_loan);
-        [look, hand_back, loan, self.suspects.alarm().filter(|at| *at > now)]
+        [poll, hand_back, loan, self.suspects.alarm().filter(|at| *at > now)]
             .into_iter()
             .flatten()
             .min()
@@ -348,7 +348,7 @@ impl<J> Scheduler<J> {
         self.is_stopping
     }
 
-    /// A look is not waited for.
+    /// A poll is not waited for.
     pub fn is_done(&self) -> bool {
         self.is_stopping
             && self.waiting.len() + self.running + self.unrecorded == 0

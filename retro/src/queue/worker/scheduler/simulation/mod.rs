@@ -15,7 +15,7 @@ use crate::queue::worker::uptime::{Uptime, heartbeat, warm_up};
 const TICK: Duration = Duration::from_millis(50);
 const POLL: Duration = Duration::from_millis(200);
 const LEASE: Duration = Duration::from_secs(2);
-/// A poll, a look and a claim, each behind one order that was under way.
+/// A wait for the next poll, that poll and a claim, each behind one order that was under way.
 const LONGEST_IDLE: Duration = Duration::from_millis(600);
 /// Clearing for a suspect, and then watching it.
 const SUSPECTS_PAUSE: Duration = Duration::from_secs(4);

@@ -1,0 +1,115 @@
+//! The statements of one transaction, each with a timeout.
+
+use std::time::Duration;
+
+use super::Statement;
+use super::connection::{Argument, AsConnection, Connection, Protocol, Row};
+use super::error::{StoreError, StoreResult, within};
+
+/// Dropping it rolls back.
+pub(super) struct Transaction<'a> {
+    scope: Scope<'a>,
+    protocol: Protocol,
+    /// For each statement.
+    timeout: Duration,
+}
+
+pub(super) enum Scope<'a> {
+    /// Each statement stands alone, or in a transaction that is not the queue's.
+    None(Connection<'a>),
+    #[cfg(feature = "queue-sqlite")]
+    Sqlite(sqlx::SqliteTransaction<'a>),
+    #[cfg(feature = "queue-postgres")]
+    /// With its session's flag, which only the commit clears.
+    Postgres(&'a mut sqlx::PgConnection, &'a mut bool),
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(scope: Scope<'a>, protocol: Protocol, timeout: Duration) -> Self {
+        Self { scope, protocol, timeout }
+    }
+
+    /// The caller's own, which may go through a pooler although the queue does not. On
+    /// PostgreSQL a transaction must be open on it.
+    pub fn lent(connection: Connection<'a>) -> Self {
+        let protocol = match connection {
+            #[cfg(feature = "queue-sqlite")]
+            Connection::Sqlite(_) => Protocol::Named,
+            #[cfg(feature = "queue-postgres")]
+            Connection::Postgres(_) => Protocol::Unnamed,
+        };
+        Self { scope: Scope::None(connection), protocol, timeout: Duration::MAX }
+    }
+
+    pub async fn rows(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> StoreResult<Vec<Row>> {
+        let (timeout, protocol) = (self.timeout, self.protocol);
+        let rows = within(timeout, self.connection().rows(statement, arguments, protocol)).await;
+        self.marked(rows)
+    }
+
+    /// Gives the number of rows changed.
+    pub async fn execute(
+        &mut self,
+        statement: Statement,
+        arguments: &[Argument<'_>],
+    ) -> StoreResult<u64> {
+        let (timeout, protocol) = (self.timeout, self.protocol);
+        let changed =
+            within(timeout, self.connection().execute(statement, arguments, protocol)).await;
+        self.marked(changed)
+    }
+
+    /// Runs a statement whose one argument is these ids, if there are any.
+    pub async fn execute_for(&mut self, statement: Statement, ids: &[i64]) -> StoreResult<()> {
+        self.ids_for(statement, ids).await.map(drop)
+    }
+
+    /// Likewise, and gives the ids that it returns.
+    pub async fn ids_for(&mut self, statement: Statement, ids: &[i64]) -> StoreResult<Vec<i64>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.rows(statement, &[ids.into()]).await?.iter().map(|row| row.integer("id")).collect()
+    }
+
+    pub async fn script(&mut self, sql: &str) -> StoreResult<Vec<Row>> {
+        let rows = within(self.timeout, self.connection().script(sql)).await;
+        self.marked(rows)
+    }
+
+    pub async fn commit(self) -> StoreResult<()> {
+        match self.scope {
+            Scope::None(_) => Ok(()),
+            #[cfg(feature = "queue-sqlite")]
+            Scope::Sqlite(transaction) => within(self.timeout, transaction.commit()).await,
+            #[cfg(feature = "queue-postgres")]
+            Scope::Postgres(connection, is_open) => {
+                within(self.timeout, super::postgres::transactions::commit(connection)).await?;
+                *is_open = false;
+                Ok(())
+            }
+        }
+    }
+
+    pub fn connection(&mut self) -> Connection<'_> {
+        match &mut self.scope {
+            Scope::None(lent) => on_either!(lent, Connection(it) => it.as_connection()),
+            #[cfg(feature = "queue-sqlite")]
+            Scope::Sqlite(transaction) => transaction.as_connection(),
+            #[cfg(feature = "queue-postgres")]
+            Scope::Postgres(connection, _) => connection.as_connection(),
+        }
+    }
+
+    fn marked<T>(&self, result: StoreResult<T>) -> StoreResult<T> {
+        if matches!(self.scope, Scope::None(_)) {
+            result
+        } else {
+            result.map_err(StoreError::uncommitted)
+        }
+    }
+}
