@@ -223,8 +223,8 @@ pub mod __private {
     #[cfg(feature = "__queue")]
     pub mod task {
         pub use crate::queue::task::{
-            BreakerReach, Fields, Payload, Steps, TaskLimits, Verdict, current_attempt, handler,
-            partition_name, tell_breaker, text,
+            BreakerReach, Failure, Fields, Payload, Steps, TaskBreaker, TaskOptions, Verdict,
+            current_attempt, handler, partition_name, text,
         };
     }
 }

@@ -250,10 +250,10 @@ impl Task<'_> {
         }
     }
 
-    /// One delivery, from its stored payload to its outcome.
+    /// Hands the body, the rules and the breaker to the runtime, which makes the attempt.
     fn run(&self, output: &Output) -> TokenStream {
         let (policy, paths, private) = (self.policy, self.paths, &self.paths.private);
-        let (function, result) = (&self.function.signature.ident, &output.result);
+        let (function, reads_attempt) = (&self.function.signature.ident, policy.attempt.is_some());
         let limits = {
             let max_retries = strategy::retry_limit(policy.max_retries.as_ref(), paths);
             let warn_after = policy
@@ -264,12 +264,13 @@ impl Task<'_> {
                 [&policy.max_duration, &policy.timeout, &policy.soft_timeout]
                     .map(|limit| strategy::time_limit(limit.as_ref(), paths));
             self.with_parameters(&generate! {
-                #private::task::TaskLimits {
+                #private::task::TaskOptions {
                     max_retries: #max_retries,
                     warn_after: #warn_after,
                     max_duration: #max_duration,
                     timeout: #timeout,
                     soft_timeout: #soft_timeout,
+                    reads_attempt: #reads_attempt,
                 }
             })
         };
@@ -277,7 +278,6 @@ impl Task<'_> {
             .map(|position| format_ident!("argument{position}", span = Span::mixed_site()))
             .collect();
         let values = (0..arguments.len()).map(|position| self.value(position));
-        let reads_attempt = policy.attempt.is_some();
         let attempt = policy
             .attempt
             .as_ref()
@@ -294,47 +294,35 @@ impl Task<'_> {
         let span = generated_at(output.span);
         let private_at = paths.private_at(span);
         let text = quote_spanned!(span=> #private_at::task::text(error));
-        let succeed = quote_spanned!(span=> run.succeed(&value));
-        let [admit, record_success, least_wait] = self.breaker_steps();
+        let judge = generate!(|run, error, counts| {
+            let (timed_out, converted) = (error.is_none(), #private::Convert(error).timeout());
+            let verdict = { let error = error.or(converted.as_ref()); #verdict };
+            #private::Ok(#private::task::Failure::new(verdict, #text, #causes.links().all()))
+        });
+        let (breaker, body) = (self.breaker(), generate!(|| #function(#(#arguments),*)));
+        let delivery = generate!(delivery);
+        let attempt = quote_spanned!(span=> #delivery.attempt(#limits, #breaker, #body, #judge));
         let (statics, names) = (lasting::statics(policy, paths), self.stored_names());
         generate! {
             #statics
             let fields = delivery.fields(#names)?;
-            let run = delivery.start(#limits);
             #(let #arguments = #values;)*
-            #admit
-            let finished = run.finish(#reads_attempt, #function(#(#arguments),*)).await;
-            let error = match finished.map(<#result as #private::Fallible>::split) {
-                #private::Ok(#private::Ok(value)) => {
-                    #record_success
-                    return #private::Ok(#succeed);
-                }
-                #private::Ok(#private::Err(error)) => #private::Some(error),
-                #private::Err(_) => #private::None,
-            };
-            let (timed_out, error) = (error.is_none(), error.as_ref());
-            let converted = #private::Convert(error).timeout();
-            let counts = &mut #private::BoxedCounts::NEW;
-            let verdict = { let error = error.or(converted.as_ref()); #verdict };
-            let least_wait = #least_wait;
-            #private::Ok(run.fail(verdict, least_wait, counts, #text, #causes.links().all()))
+            #attempt.await
         }
     }
 
-    /// What goes before an attempt, after its success, and after its failure.
-    fn breaker_steps(&self) -> [TokenStream; 3] {
+    fn breaker(&self) -> TokenStream {
         let private = &self.paths.private;
         let Some(breaker) = lasting::breaker(self.policy, self.paths) else {
-            return [generate!(), generate!(), generate!(::core::time::Duration::ZERO)];
+            return generate!(#private::None);
         };
         let (has_no_rule, reach) = (self.policy.rules.is_empty(), self.breaker_reach(&breaker));
-        let [admit, succeed, fail] = [
-            generate!(delivery.admit(#breaker, #private::task::BreakerReach::#reach)),
-            generate!(permit.succeed(#breaker)),
-            generate!(#private::task::tell_breaker(#breaker, permit, &verdict, timed_out || #has_no_rule)),
-        ]
-        .map(|step| self.with_parameters(&step));
-        [generate!(let permit = #admit?;), generate!(#succeed;), fail]
+        let lend = self.with_parameters(&generate!(borrower(#breaker)));
+        generate!(#private::Some(#private::task::TaskBreaker {
+            lend: &|borrower| { #lend; #private::Ok(()) },
+            reach: #private::task::BreakerReach::#reach,
+            has_no_rule: #has_no_rule,
+        }))
     }
 
     /// An open breaker holds back all the jobs that are certain to get that same breaker.

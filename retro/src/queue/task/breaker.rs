@@ -2,39 +2,56 @@
 
 use std::time::Duration;
 
-use super::{BreakerReach, Delivery, Outcome, Verdict};
+use super::payload::Undecodable;
+use super::{BreakerReach, Outcome, Verdict};
 use crate::Breaker;
 use crate::breaker::Permit;
 use crate::caller::rules::Matched;
 
-impl Delivery {
-    /// Asks a task's breaker before an attempt.
-    pub fn admit(&self, breaker: &Breaker, reach: BreakerReach) -> Result<Permit, Outcome> {
-        match (breaker.admit(), reach) {
-            (Ok(permit), _) => Ok(permit),
-            _ if !self.environment.obeys_breakers => Ok(Permit::without_breaker()),
-            // Jobs that come back singly must not all do so at once.
-            (Err(open), BreakerReach::Job) => {
-                Err(Outcome::PutBack { wait: breaker.spread(open.retry_in), reach })
-            }
-            (Err(open), _) => Err(Outcome::PutBack { wait: open.retry_in, reach }),
-        }
-    }
+/// Works the breaker out from the job's parameters, and lends it to its argument.
+type Lend<'a> = &'a (dyn Fn(&mut dyn FnMut(&Breaker)) -> Result<(), Undecodable> + Sync);
+
+pub struct TaskBreaker<'a> {
+    pub lend: Lend<'a>,
+    pub reach: BreakerReach,
+    /// Every error then counts as a failure.
+    pub has_no_rule: bool,
 }
 
-/// Tells a task's breaker of a failed attempt, and gives the least that the job should wait.
-///
-/// `fails_by_default` is for an attempt that timed out, and for a task that has no rule.
-pub fn tell_breaker(
-    breaker: &Breaker,
-    permit: Permit,
-    verdict: &Verdict,
-    fails_by_default: bool,
-) -> Duration {
-    let matched = match verdict {
-        Verdict::Rule(matched) => matched,
-        Verdict::Reject | Verdict::Requeue { .. } => &Matched::Nothing,
-    };
-    breaker.record(permit.snapshot, matched.fails_breaker(fails_by_default));
-    breaker.stays_open_for().map_or(Duration::ZERO, |wait| breaker.spread(wait))
+impl TaskBreaker<'_> {
+    /// Asks it before an attempt. An open one puts the job back, if the worker `obeys` breakers.
+    pub(super) fn admit(&self, obeys: bool) -> Result<Permit, Outcome> {
+        let mut admitted = Ok(Permit::without_breaker());
+        (self.lend)(&mut |breaker| match (breaker.admit(), self.reach) {
+            (Ok(permit), _) => admitted = Ok(permit),
+            _ if !obeys => {}
+            // Jobs that come back singly must not all do so at once.
+            (Err(open), BreakerReach::Job) => admitted = Err(breaker.spread(open.retry_in)),
+            (Err(open), _) => admitted = Err(open.retry_in),
+        })?;
+        admitted.map_err(|wait| Outcome::PutBack { wait, reach: self.reach })
+    }
+
+    pub(super) fn succeed(&self, permit: &Permit) -> Result<(), Undecodable> {
+        (self.lend)(&mut |breaker| permit.succeed(breaker))
+    }
+
+    /// Tells it of a failed attempt, and gives the least that the job should wait.
+    pub(super) fn fail(
+        &self,
+        permit: &Permit,
+        verdict: &Verdict,
+        timed_out: bool,
+    ) -> Result<Duration, Undecodable> {
+        let matched = match verdict {
+            Verdict::Rule(matched) => matched,
+            Verdict::Reject | Verdict::Requeue { .. } => &Matched::Nothing,
+        };
+        let mut least_wait = None;
+        (self.lend)(&mut |breaker| {
+            breaker.record(permit.snapshot, matched.fails_breaker(timed_out || self.has_no_rule));
+            least_wait = breaker.stays_open_for().map(|wait| breaker.spread(wait));
+        })?;
+        Ok(least_wait.unwrap_or_default())
+    }
 }

@@ -13,14 +13,14 @@ mod run;
 mod steps;
 
 pub use attempt::current_attempt;
-pub use breaker::tell_breaker;
+pub use breaker::TaskBreaker;
 pub(super) use handler::Environment;
 pub use handler::{Handler, handler};
 pub(super) use hold::Hold;
 pub(super) use lending::{Awaited, Loan};
 pub use outcome::Outcome;
 pub use payload::{Fields, Payload, partition_name};
-pub use run::{Delivery, TaskLimits, Verdict, text};
+pub use run::{Delivery, Failure, TaskOptions, Verdict, text};
 pub(crate) use steps::Journal;
 pub use steps::Steps;
 pub(super) use steps::{Recorded, StepRequest, step_names};

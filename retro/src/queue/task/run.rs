@@ -12,12 +12,13 @@ use super::counts::StoredCounts;
 use super::hold::Hold;
 use super::outcome::{Chain, Outcome};
 use super::payload::{Fields, Undecodable};
-use super::{Environment, Journal};
+use super::{Environment, Journal, TaskBreaker};
 use crate::attempt::JobRun;
 use crate::caller::rules::Matched;
 use crate::caller::steps::{BoxedCounts, Call, Options};
 use crate::chain::{Links, Text};
 use crate::events::CallEvent;
+use crate::expansion::Fallible;
 use crate::queue::{DeadReason, events, faithful};
 use crate::redact::redact;
 use crate::time::timer;
@@ -39,12 +40,13 @@ pub struct Delivery {
     pub(crate) warned: Arc<Once>,
 }
 
-pub struct TaskLimits {
+pub struct TaskOptions {
     pub max_retries: u64,
     pub warn_after: u64,
     pub max_duration: Option<Duration>,
     pub timeout: Option<Duration>,
     pub soft_timeout: Option<Duration>,
+    pub reads_attempt: bool,
 }
 
 pub enum Verdict {
@@ -62,6 +64,21 @@ impl Verdict {
     }
 }
 
+/// A failed attempt, and what its task's rules made of it.
+pub struct Failure {
+    verdict: Verdict,
+    text: String,
+    error: Chain,
+}
+
+impl Failure {
+    pub fn new(verdict: Verdict, text: &dyn Display, causes: Links<'_, Text>) -> Self {
+        let text = text.to_string();
+        let causes = causes.map(|cause| cause.0.clone());
+        Self { verdict, error: Chain::new(std::iter::once(text.clone()).chain(causes)), text }
+    }
+}
+
 /// Exists to state the one bound on a task's error.
 pub fn text<E: Display>(error: Option<&E>) -> &dyn Display {
     error.map_or(&TimedOut, |error| error)
@@ -72,17 +89,48 @@ impl Delivery {
         Fields::parse(&self.hold.job.payload, parameters)
     }
 
-    pub fn start(&self, limits: TaskLimits) -> Started<'_> {
+    /// `judge` applies the task's rules to the error, or to none if the attempt timed out.
+    ///
+    /// The `Err` is an outcome too: that of an open breaker, or of a payload that does not decode.
+    pub async fn attempt<T: Serialize, E, F: Future<Output: Fallible<Value = T, Error = E>>>(
+        &self,
+        options: TaskOptions,
+        breaker: Option<TaskBreaker<'_>>,
+        body: impl FnOnce() -> F,
+        judge: impl FnOnce(&Started<'_>, Option<&E>, &mut BoxedCounts) -> Result<Failure, Undecodable>,
+    ) -> Result<Outcome, Outcome> {
+        let (run, obeys) = (self.start(options), self.environment.obeys_breakers);
+        let permit = breaker.as_ref().map(|breaker| breaker.admit(obeys)).transpose()?;
+        let finished = run.finish(body()).await;
+        let breaker = breaker.zip(permit);
+        let error = match finished.map(Fallible::split) {
+            Ok(Ok(value)) => {
+                breaker.map(|(breaker, permit)| breaker.succeed(&permit)).transpose()?;
+                return Ok(run.succeed(&value));
+            }
+            Ok(Err(error)) => Some(error),
+            Err(TimedOut) => None,
+        };
+        let mut sequences = BoxedCounts::NEW;
+        let failure = judge(&run, error.as_ref(), &mut sequences)?;
+        let least_wait = match breaker {
+            Some((breaker, permit)) => breaker.fail(&permit, &failure.verdict, error.is_none())?,
+            None => Duration::ZERO,
+        };
+        Ok(run.fail(failure, if obeys { least_wait } else { Duration::ZERO }, &mut sequences))
+    }
+
+    fn start(&self, options: TaskOptions) -> Started<'_> {
         let earlier = self.hold.job.claimed_at.saturating_sub(self.hold.job.started_at);
         let earlier = Duration::from_millis(earlier.try_into().unwrap_or(0));
-        self.hold.renew_for(limits.timeout);
-        Started { delivery: self, limits, earlier, stopwatch: Stopwatch::start(Timeline::Async) }
+        self.hold.renew_for(options.timeout);
+        Started { delivery: self, options, earlier, stopwatch: Stopwatch::start(Timeline::Async) }
     }
 }
 
 pub struct Started<'a> {
     delivery: &'a Delivery,
-    limits: TaskLimits,
+    options: TaskOptions,
     /// From the start of the job's first attempt to the start of this one.
     earlier: Duration,
     stopwatch: Stopwatch,
@@ -98,25 +146,22 @@ impl Started<'_> {
             job: Some(JobRun {
                 id: job.id.into(),
                 earlier: self.earlier,
-                soft_timeout: self.limits.soft_timeout,
+                soft_timeout: self.options.soft_timeout,
                 journal: Arc::clone(journal),
             }),
-            ..Attempt::new(job.attempt, self.stopwatch, self.limits.max_duration)
+            ..Attempt::new(job.attempt, self.stopwatch, self.options.max_duration)
         }
     }
 
-    pub async fn finish<F: Future>(
-        &self,
-        reads_attempt: bool,
-        body: F,
-    ) -> Result<F::Output, TimedOut> {
-        let attempt = Cell::new(reads_attempt.then(|| self.attempt()));
+    async fn finish<F: Future>(&self, body: F) -> Result<F::Output, TimedOut> {
+        let attempt = Cell::new(self.options.reads_attempt.then(|| self.attempt()));
         let finished =
-            timer::timeout(self.limits.timeout, std::pin::pin!(ATTEMPT.scope(attempt, body))).await;
+            timer::timeout(self.options.timeout, std::pin::pin!(ATTEMPT.scope(attempt, body)))
+                .await;
         finished.inspect_err(|_| self.delivery.hold.mark_timeout())
     }
 
-    pub fn succeed<T: Serialize>(&self, output: &T) -> Outcome {
+    fn succeed<T: Serialize>(&self, output: &T) -> Outcome {
         let limit = self.delivery.environment.queue.max_payload;
         let cause = match faithful::to_json(output) {
             Ok(output) if output.len() <= limit => {
@@ -128,22 +173,11 @@ impl Started<'_> {
         Outcome::dead(DeadReason::BadOutput, format!("the task succeeded, but its output {cause}"))
     }
 
-    pub fn fail(
-        &self,
-        verdict: Verdict,
-        least_wait: Duration,
-        sequences: &mut BoxedCounts,
-        text: &dyn Display,
-        causes: Links<'_, Text>,
-    ) -> Outcome {
-        let least_wait =
-            if self.delivery.environment.obeys_breakers { least_wait } else { Duration::ZERO };
-        let job = &self.delivery.hold.job;
-        let text = text.to_string();
-        let error =
-            Chain::new(std::iter::once(text.clone()).chain(causes.map(|cause| cause.0.clone())));
-        let max_duration = self.limits.max_duration.map(|limit| limit.saturating_sub(self.earlier));
-        let max_retries = job.max_retries.unwrap_or(self.limits.max_retries);
+    fn fail(&self, failure: Failure, least_wait: Duration, sequences: &mut BoxedCounts) -> Outcome {
+        let (job, Failure { verdict, text, error }) = (&self.delivery.hold.job, failure);
+        let max_duration =
+            self.options.max_duration.map(|limit| limit.saturating_sub(self.earlier));
+        let max_retries = job.max_retries.unwrap_or(self.options.max_retries);
         if let Verdict::Rule(Matched::Backoff(rule, strategy)) = &verdict {
             if strategy.is_endless() && max_retries == u64::MAX && max_duration.is_none() {
                 self.delivery.warned.call_once(|| events::unlimited(job.task, rule.label));
@@ -153,7 +187,7 @@ impl Started<'_> {
         let mut options = Options::NONE
             .with_max_retries(max_retries)
             .with_max_duration(max_duration)
-            .with_warn_after(self.limits.warn_after);
+            .with_warn_after(self.options.warn_after);
         (options.max_after, options.outbox) = (DEFAULT_MAX_AFTER, Some(&outbox));
         let mut call = Call::new(StoredCounts::read(job, sequences), self.stopwatch, ());
         let decided = match verdict {
