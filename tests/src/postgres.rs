@@ -19,6 +19,8 @@ pub struct Cluster {
     pub port: u16,
     folder: TempDir,
     as_nobody: bool,
+    /// The path of libfaketime, if the server runs under it.
+    faketime: Option<String>,
 }
 
 impl Cluster {
@@ -26,18 +28,58 @@ impl Cluster {
     ///
     /// If PostgreSQL is not installed, so that its tests fail rather than pass without it.
     pub fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let as_nobody = folder.path().metadata().unwrap().uid() == 0;
-        if as_nobody {
-            chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
-        }
-        let cluster = Self { port: free_port(), folder, as_nobody };
+        let cluster = Self::empty();
         cluster.run(
             "initdb",
             &["--username=postgres", "--auth=trust", "--no-sync", "--encoding=UTF8", "--locale=C"],
         );
         cluster.resume();
         cluster
+    }
+
+    fn empty() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let as_nobody = folder.path().metadata().unwrap().uid() == 0;
+        if as_nobody {
+            chown(folder.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        Self { port: free_port(), folder, as_nobody, faketime: None }
+    }
+
+    /// A streaming replica of this server.
+    pub fn replica(&self) -> Self {
+        let replica = Self::empty();
+        let options = ["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"];
+        replica.run("pg_basebackup", &[&options[..], &["--dbname", &self.url()]].concat());
+        replica.resume();
+        replica
+    }
+
+    /// Crashes, and has a stopped replica promoted at its address.
+    pub fn fail_over_to(&mut self, mut replica: Self) {
+        self.crash();
+        replica.port = self.port;
+        replica.resume();
+        replica.run("pg_ctl", &["promote"]);
+        *self = replica;
+    }
+
+    /// Restarts it under faketime, so that [`set_clock`](Self::set_clock) works.
+    pub fn fake_its_clock(&mut self) {
+        let library =
+            Command::new("faketime").args(["-f", "+0", "printenv", "LD_PRELOAD"]).output();
+        let library = library.expect("this test needs Debian's `faketime` package").stdout;
+        self.set_clock(0);
+        self.stop();
+        self.faketime = Some(String::from_utf8(library).unwrap().trim().to_owned());
+        self.resume();
+    }
+
+    /// Steps the server's clock to this many hours from the machine's.
+    pub fn set_clock(&self, hours: i32) {
+        // The server reads it at any time, and must never find it half written.
+        std::fs::write(self.path("clock.new"), format!("{hours:+}h\n")).unwrap();
+        std::fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
     }
 
     /// As [`start`](Self::start), for a server that accepts only TLS. Its certificate is for
@@ -113,6 +155,10 @@ impl Cluster {
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.folder.path()).env("PGDATA", "data");
+        if let Some(library) = &self.faketime {
+            command.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", self.path("clock"));
+            command.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
         if self.as_nobody {
             command.uid(NOBODY).gid(NOBODY);
         }

@@ -1,9 +1,11 @@
 //! A throwaway queue on either store, so that one suite runs on both.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use retro::CancellationToken;
-use retro::queue::{Error, JobHandle, JobState, Queue, Worker};
+use retro::queue::{Error, Job, JobHandle, JobState, Queue, Worker};
+use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -135,12 +137,11 @@ impl Store {
 
     /// A connection that goes around retro, and around any pooler.
     pub async fn connect(&self) -> Sql {
-        match &self.cluster {
-            Some(cluster) => Sql::Postgres(PgConnection::connect(&cluster.url()).await.unwrap()),
-            None => Sql::Sqlite(
-                SqliteConnection::connect(&format!("{}?mode=rwc", self.url)).await.unwrap(),
-            ),
-        }
+        Sql::connect(&self.direct_url()).await
+    }
+
+    pub fn direct_url(&self) -> String {
+        self.cluster.as_ref().map_or_else(|| format!("{}?mode=rwc", self.url), Cluster::url)
     }
 
     /// Keeps every writer out until the connection runs `COMMIT`.
@@ -158,6 +159,24 @@ pub enum Sql {
 }
 
 impl Sql {
+    pub async fn connect(url: &str) -> Self {
+        if url.starts_with("postgres") {
+            return Self::Postgres(PgConnection::connect(url).await.unwrap());
+        }
+        // Beside many workers on a busy machine, a turn at the lock can be long in coming.
+        let options =
+            url.parse::<SqliteConnectOptions>().unwrap().busy_timeout(Duration::from_secs(60));
+        Self::Sqlite(SqliteConnection::connect_with(&options).await.unwrap())
+    }
+
+    /// In the transaction that is open on it.
+    pub async fn enqueue<T>(&mut self, queue: &Queue, job: Job<T>) -> JobHandle<T> {
+        match self {
+            Self::Sqlite(connection) => queue.enqueue_in(connection, job).await.unwrap(),
+            Self::Postgres(connection) => queue.enqueue_in(connection, job).await.unwrap(),
+        }
+    }
+
     pub async fn run(&mut self, script: &str) {
         let script = sqlx::raw_sql(AssertSqlSafe(script));
         match self {

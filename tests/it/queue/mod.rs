@@ -7,6 +7,7 @@ mod dead_letters;
 mod enqueue;
 #[cfg(feature = "tracing")]
 mod events;
+mod failover;
 mod fetching_ahead;
 mod fleet;
 mod gauges;

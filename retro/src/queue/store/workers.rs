@@ -13,12 +13,18 @@ use super::{Argument, Lease, Row, Statement, Store, Tasks, WorkerConnection, jso
 use crate::queue::JobId;
 
 /// It also makes the row, at the start and after the worker was taken for dead.
-const HEARTBEAT: Statement = Statement::shared(
-    "INSERT INTO retro_workers (id, host, pid, tasks, slots, lease, retention, activity, started_at, seen_at, beats)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, (SELECT now FROM retro_clock), (SELECT now FROM retro_clock), 0)
-    ON CONFLICT (id) DO UPDATE
-        SET activity = excluded.activity, seen_at = excluded.seen_at, beats = retro_workers.beats + 1",
-);
+const HEARTBEAT: Statement = Statement {
+    postgres: "INSERT INTO retro_workers (id, host, pid, tasks, slots, lease, retention, activity, started_at, seen_at, beats)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, (SELECT now FROM retro_clock), (SELECT now FROM retro_clock), 0)
+        ON CONFLICT (id) DO UPDATE
+            SET activity = excluded.activity, seen_at = excluded.seen_at, beats = retro_workers.beats + 1
+        RETURNING (extract(epoch FROM pg_postmaster_start_time()) * 1000)::bigint AS server",
+    sqlite: "INSERT INTO retro_workers (id, host, pid, tasks, slots, lease, retention, activity, started_at, seen_at, beats)
+        VALUES ($1, $2, $3, $4, $5, $6, $7, $8, (SELECT now FROM retro_clock), (SELECT now FROM retro_clock), 0)
+        ON CONFLICT (id) DO UPDATE
+            SET activity = excluded.activity, seen_at = excluded.seen_at, beats = retro_workers.beats + 1
+        RETURNING NULL AS server",
+};
 
 const STILL_RUNNING: Statement = Statement {
     postgres: "SELECT id, delivery FROM retro_jobs WHERE id = ANY ($1) AND state = 'running'",
@@ -68,7 +74,8 @@ const REMOVE: Statement = Statement {
 
 const LEAVE: Statement = Statement::shared("DELETE FROM retro_workers WHERE id = $1");
 
-/// It reads every unfinished job. An index would slow each claim, for something that only a crash needs.
+/// It reads every unfinished job. An index would slow each claim, for something that only a crash or a
+/// failover needs.
 const JOBS_OF_WORKER: Statement = Statement {
     postgres: "SELECT id, delivery FROM retro_jobs WHERE finished_at IS NULL AND worker = $1 AND state = 'running'
         UNION SELECT id, delivery FROM retro_jobs WHERE has_place = 1 AND worker = $1",
@@ -181,6 +188,8 @@ pub struct Renewal {
     /// Of those that the worker gave up: the ones that are certainly no longer its own, and their jobs.
     pub given_up: Vec<Lease>,
     pub lapsed: Vec<Lapsed>,
+    /// When the server started, which tells it from a replica that has taken its place. A file has none.
+    pub server: Option<i64>,
 }
 
 impl Transaction<'_> {
@@ -225,7 +234,8 @@ impl WorkerConnection {
             worker.retention.into(),
             activity.as_str().into(),
         ];
-        transaction.execute(HEARTBEAT, &row).await?;
+        let beat = transaction.rows(HEARTBEAT, &row).await?;
+        let server = beat.first().ok_or(sqlx::Error::RowNotFound)?.optional_integer("server")?;
         // A claim whose answer was lost may still commit, for as long as it has its rows locked.
         let busy = transaction.ids_for(BUSY, &Lease::ids(overdue)).await?;
         let given_up: Vec<Lease> =
@@ -236,12 +246,17 @@ impl WorkerConnection {
         self.keep(taken);
         let running = rows.iter().map(Lease::read).collect::<StoreResult<HashSet<_>>>()?;
         let lost = held.iter().filter(|lease| !running.contains(lease)).copied().collect();
-        Ok(Renewal { lost, given_up, lapsed })
+        Ok(Renewal { lost, given_up, lapsed, server })
     }
 
     /// Removes the row of a worker that holds no job.
     pub async fn leave(&mut self, worker: &Identity) -> StoreResult<()> {
         self.write(LEAVE, &[worker.id.into()]).await.map(drop)
+    }
+
+    /// The deliveries that the database has as this worker's.
+    pub async fn deliveries(&mut self, tasks: &Tasks) -> StoreResult<Vec<Lease>> {
+        self.read(JOBS_OF_WORKER, &[tasks.worker.into()]).await?.iter().map(Lease::read).collect()
     }
 
     /// Live or not.

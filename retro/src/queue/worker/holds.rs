@@ -17,7 +17,7 @@ pub struct Holds(Arc<Mutex<Held>>);
 pub struct Held {
     pub jobs: HashMap<Lease, Arc<Hold>>,
     /// Claims whose commit has been asked for, with when. If its answer never comes, the jobs may be
-    /// the worker's all the same, and must lapse.
+    /// the worker's all the same, and must lapse. So must those whose results a failover has lost.
     pub unconfirmed: HashMap<Lease, Instant>,
     pub open_breakers: Vec<(String, Option<String>)>,
 }

@@ -22,6 +22,8 @@ const LONGEST_RETURN: Duration = Duration::from_secs(2);
 pub struct Beat {
     pub uptime: Duration,
     pub is_disk_full: bool,
+    /// It rises when the server has changed or could not be reached, so that commits may have been lost.
+    pub generation: u64,
 }
 
 /// Dropping it ends the renewals.
@@ -44,8 +46,15 @@ impl Leases {
         let connection = WorkerConnection::new(store, Role::Isolated, timeout);
         let ((beat, beats), (end, ended)) = (watch::channel(Beat::default()), oneshot::channel());
         let (stop, stopped) = oneshot::channel();
-        let mut service =
-            Service { store: store.clone(), connection, identity, holds, lease, beat };
+        let mut service = Service {
+            store: store.clone(),
+            connection,
+            identity,
+            holds,
+            lease,
+            beat,
+            server: None,
+        };
         let run = move || -> StoreResult<()> {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
@@ -102,6 +111,8 @@ struct Service {
     holds: Holds,
     lease: Duration,
     beat: watch::Sender<Beat>,
+    /// The one that answered the last heartbeat.
+    server: Option<i64>,
 }
 
 impl Service {
@@ -112,18 +123,23 @@ impl Service {
         loop {
             let began = Instant::now();
             let pause = match self.renew().await {
-                Ok(()) => {
-                    self.beat.send_replace(Beat {
-                        uptime: uptime.succeeded(start.elapsed()),
-                        is_disk_full: false,
+                Ok(server) => {
+                    let is_another = std::mem::replace(&mut self.server, server) != server;
+                    self.beat.send_modify(|beat| {
+                        (beat.uptime, beat.is_disk_full) =
+                            (uptime.succeeded(start.elapsed()), false);
+                        beat.generation += u64::from(is_another);
                     });
                     backoff.reset();
                     heartbeat.saturating_sub(began.elapsed())
                 }
                 Err(error) if error.may_pass() => {
                     uptime.failed();
+                    self.server = None;
                     if error.is_disk_full() {
-                        self.beat.send_replace(Beat { uptime: Duration::ZERO, is_disk_full: true });
+                        self.beat.send_modify(|beat| {
+                            (beat.uptime, beat.is_disk_full) = (Duration::ZERO, true)
+                        });
                     }
                     backoff.after("renew", &error)
                 }
@@ -133,8 +149,8 @@ impl Service {
         }
     }
 
-    /// Also drops the attempts whose job was cancelled or has gone to another worker.
-    async fn renew(&mut self) -> StoreResult<()> {
+    /// Also drops the attempts whose job was cancelled or has gone to another worker. Gives the server.
+    async fn renew(&mut self) -> StoreResult<Option<i64>> {
         let (activity, held, overdue) = {
             let held = self.holds.lock();
             (
@@ -152,7 +168,7 @@ impl Service {
             .iter()
             .filter_map(|lease| held.jobs.get(lease))
             .for_each(|hold| hold.abandon.cancel());
-        Ok(())
+        Ok(renewal.server)
     }
 }
 

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
+use super::holds::Holds;
 use super::leases::{Beat, report};
 use super::uptime::warm_up;
 use super::{DEFAULT_RETENTION, Worker};
@@ -26,6 +27,9 @@ pub struct Maintenance {
     store: Store,
     connection: WorkerConnection,
     tasks: Arc<Tasks>,
+    holds: Holds,
+    /// The last generation of heartbeats in which it knew that it had left no job behind.
+    generation: u64,
     lease: Duration,
     retention: Duration,
     /// Each worker's count of heartbeats, and when that was first seen.
@@ -37,12 +41,14 @@ pub struct Maintenance {
 }
 
 impl Maintenance {
-    pub fn new(worker: &Worker, role: Role, tasks: Arc<Tasks>) -> Self {
+    pub fn new(worker: &Worker, role: Role, tasks: Arc<Tasks>, holds: Holds) -> Self {
         let store = worker.queue.store.clone();
         Self {
             connection: WorkerConnection::new(&store, role, TIMEOUT.min(store.timeout)),
             store,
             tasks,
+            holds,
+            generation: 1,
             lease: worker.lease,
             retention: worker.retention,
             heard: HashMap::new(),
@@ -65,8 +71,10 @@ impl Maintenance {
                 self.store.release_own_connections();
                 next_try = failed.map(|error| Instant::now() + declaring.after("declare", &error));
             }
-            let Beat { uptime, is_disk_full } = *beats.borrow_and_update();
-            if let Err(error) = self.reap(uptime).await {
+            let Beat { uptime, is_disk_full, generation } = *beats.borrow_and_update();
+            if let Err(error) =
+                self.reap(uptime).await.and(self.find_lost_results(generation).await)
+            {
                 // Finding a dead worker's jobs takes longer in a very long backlog.
                 if error.is_timeout() {
                     self.connection.timeout = (2 * self.connection.timeout).min(self.store.timeout);
@@ -108,6 +116,22 @@ impl Maintenance {
             if watched >= if is_over { warm_up(worker.lease) } else { worker.lease } {
                 report(&self.store, self.connection.reap(worker).await?);
             }
+        }
+        Ok(())
+    }
+
+    /// A replica that lagged has jobs as running whose results the worker has recorded and forgotten. No
+    /// one else takes a job from a live worker, so it lets them lapse itself.
+    async fn find_lost_results(&mut self, generation: u64) -> StoreResult<()> {
+        if generation > self.generation {
+            let stored = self.connection.deliveries(&self.tasks).await?;
+            let mut held = self.holds.lock();
+            for lease in stored {
+                if !held.jobs.contains_key(&lease) {
+                    held.unconfirmed.entry(lease).or_insert_with(std::time::Instant::now);
+                }
+            }
+            self.generation = generation;
         }
         Ok(())
     }

@@ -192,7 +192,9 @@ impl Worker {
         let mut services = JoinSet::new();
         let connection = || WorkerConnection::new(store, role(), store.timeout);
         services.spawn(outside(store.clone().relay_notifications()));
-        services.spawn(outside(Maintenance::new(&self, role(), tasks).run(leases.beats.clone())));
+        services.spawn(outside(
+            Maintenance::new(&self, role(), tasks, holds.clone()).run(leases.beats.clone()),
+        ));
         services.spawn(outside(schedules::fire(
             store.clone(),
             role(),
