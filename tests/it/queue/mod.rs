@@ -10,6 +10,7 @@ mod events;
 mod failover;
 mod fetching_ahead;
 mod fleet;
+mod full_disk;
 mod gauges;
 mod groups;
 mod growth;

@@ -128,6 +128,9 @@ pub(super) struct Server {
     pub wants_ascii: bool,
     /// A SQLite database that no second connection can reach.
     pub is_private: bool,
+    /// Of a SQLite database, in bytes.
+    #[cfg_attr(not(unix), allow(dead_code))]
+    pub page_size: Option<u64>,
     pub was_migrated: bool,
 }
 
@@ -201,9 +204,9 @@ impl Store {
             if let Pool::Postgres(pool) = self.pool.clone() {
                 within(self.timeout, postgres::survey(&pool, &mut self)).await?;
             }
-            let (is_private, is_behind) = outside(self.examine(access)).await?;
+            let (server, is_behind) = outside(self.examine(access)).await?;
             let was_migrated = is_behind && self.migrate().await?;
-            Ok(Server { is_private, was_migrated, ..self.server })
+            Ok(Server { was_migrated, ..server })
         };
         match prepared.await {
             Ok(server) => Ok(Self { server, ..self }),
@@ -216,7 +219,12 @@ impl Store {
 
     async fn acquire(&self, timeout: Duration) -> StoreResult<Session> {
         let session = within(timeout, self.session(self.pool.clone(), false)).await;
-        let session = session.map_err(StoreError::uncommitted)?;
+        #[allow(unused_mut)]
+        let mut session = session.map_err(StoreError::uncommitted)?;
+        #[cfg(all(feature = "queue-sqlite", unix))]
+        {
+            session.most_pages = self.most_pages();
+        }
         self.right_of_way.give_way().await;
         Ok(session)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::error::{StoreResult, is_forbidden};
 use super::session::Intent;
 use super::transaction::Transaction;
-use super::{Access, Pool, Statement, Store};
+use super::{Access, Pool, Server, Statement, Store};
 use crate::queue::Error;
 use crate::scope::in_force::outside;
 
@@ -28,14 +28,14 @@ const LOCK: Statement = Statement {
 };
 
 impl Store {
-    /// Makes sure that it is a queue, or may become one. Says whether it is private to its pool, and
-    /// whether it needs a migration.
+    /// Makes sure that it is a queue, or may become one. Says what its database is, and whether it needs
+    /// a migration.
     // Processes that start together find a SQLite file locked, and it does not always wait.
     #[crate::retro(
         on = e if e.is_contention() => exponential(2, 5ms).cap(200ms).full_jitter(),
         max_duration = 30s,
     )]
-    pub(super) async fn examine(&self, access: Access) -> StoreResult<(bool, bool)> {
+    pub(super) async fn examine(&self, access: Access) -> StoreResult<(Server, bool)> {
         let mut session = self.acquire(self.timeout).await?;
         // Read first, so that a queue which is refused is not even locked.
         let mut reading = session.begin(Intent::Read, self.timeout).await?;
@@ -47,7 +47,7 @@ impl Store {
         } else if is_behind && access == Access::Existing {
             return Err(Error::OlderSchema { found: FORMATS[found - 1].0, needed: VERSION }.into());
         }
-        let is_private = match self.pool {
+        let server = match self.pool {
             #[cfg(feature = "queue-sqlite")]
             Pool::Sqlite(_) => {
                 super::sqlite::set_up(
@@ -57,9 +57,9 @@ impl Store {
                 .await?
             }
             #[cfg(feature = "queue-postgres")]
-            Pool::Postgres(_) => false,
+            Pool::Postgres(_) => self.server,
         };
-        Ok((is_private, is_behind))
+        Ok((server, is_behind))
     }
 
     /// Says whether there was anything to do.

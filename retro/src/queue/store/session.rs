@@ -10,12 +10,14 @@ use super::connection::{AsConnection, Protocol};
 use super::error::{StoreError, StoreResult, within};
 use super::transaction::{Scope, Transaction};
 
-#[cfg_attr(not(feature = "queue-postgres"), expect(dead_code))]
+#[cfg_attr(not(all(feature = "queue-sqlite", feature = "queue-postgres")), allow(dead_code))]
 pub(super) struct Session {
     /// `None` only while it is dropped.
     held: Option<Held>,
     /// It comes from a pool of its own, so a worker may keep it, and change its settings.
     pub is_dedicated: bool,
+    /// How far its writes may grow a SQLite file.
+    pub most_pages: Option<u64>,
     protocol: Protocol,
     /// The timeout that a dedicated PostgreSQL session was last set up for.
     set_for: Option<Duration>,
@@ -49,6 +51,7 @@ impl Session {
         Ok(Self {
             held: Some(held),
             is_dedicated,
+            most_pages: None,
             protocol,
             set_for: None,
             is_in_transaction: false,
@@ -76,8 +79,7 @@ impl Session {
             #[cfg(feature = "queue-sqlite")]
             Held::Sqlite(connection) => Ok(match intent {
                 Intent::Read => Scope::None(connection.as_connection()),
-                // A deferred one would fail at once, not wait, when it came to write.
-                _ => Scope::Sqlite(connection.begin_with("BEGIN IMMEDIATE").await?),
+                _ => Scope::Sqlite(super::sqlite::begin(connection, self.most_pages).await?),
             }),
             #[cfg(feature = "queue-postgres")]
             Held::Postgres(connection) => {

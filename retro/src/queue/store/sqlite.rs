@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous};
-use sqlx::{SqliteConnection, SqlitePool};
+use sqlx::{AssertSqlSafe, Connection as _, SqliteConnection, SqlitePool, SqliteTransaction};
 
 use super::error::StoreResult;
-use super::{Access, AsConnection, Connection, Database, IntoStore, Pool, Row, Store, parameters};
+use super::{
+    Access, AsConnection, Connection, Database, IntoStore, Pool, Row, Server, Store, parameters,
+};
 use crate::queue::Error;
 use crate::sqlx::{Code, code};
 
@@ -85,6 +87,28 @@ pub fn sibling(pool: &SqlitePool, connections: u32) -> SqlitePool {
         .connect_lazy_with(options.busy_timeout(BUSY_TIMEOUT))
 }
 
+pub async fn begin(
+    connection: &mut SqliteConnection,
+    most_pages: Option<u64>,
+) -> StoreResult<SqliteTransaction<'_>> {
+    let limit =
+        most_pages.map(|pages| format!("PRAGMA max_page_count = {pages};")).unwrap_or_default();
+    // A deferred one would fail at once, not wait, when it came to write.
+    Ok(connection.begin_with(AssertSqlSafe(limit + "BEGIN IMMEDIATE")).await?)
+}
+
+impl Store {
+    /// A pool that is lent gets no limit, which would bind the application's own writes too.
+    #[cfg(unix)]
+    pub(super) fn most_pages(&self) -> Option<u64> {
+        #[allow(irrefutable_let_patterns)]
+        let Pool::Sqlite(pool) = &self.pool else { return None };
+        let page_size = self.server.page_size.filter(|_| !self.is_lent)?;
+        let size = super::sqlite_file::largest_size(pool.connect_options().get_filename())?;
+        Some((size / page_size).clamp(1, u64::from(u32::MAX - 1)))
+    }
+}
+
 /// Raises `synchronous` to `FULL`, and leaves `EXTRA`.
 pub async fn make_durable(mut connection: Connection<'_>) -> StoreResult<()> {
     const FULL: i64 = 2;
@@ -95,15 +119,17 @@ pub async fn make_durable(mut connection: Connection<'_>) -> StoreResult<()> {
     Ok(())
 }
 
-/// Switches a queue's own file to WAL, if asked. Says whether no other connection can reach it.
-pub async fn set_up(mut connection: Connection<'_>, wants_wal: bool) -> StoreResult<bool> {
-    const IS_PRIVATE: &str = "SELECT file = '' OR locking_mode = 'exclusive' AS is_private
-        FROM pragma_database_list, pragma_locking_mode WHERE name = 'main'";
+/// Switches a queue's own file to WAL, if asked, and learns what the database is.
+pub async fn set_up(mut connection: Connection<'_>, wants_wal: bool) -> StoreResult<Server> {
+    const FACTS: &str = "SELECT file = '' OR locking_mode = 'exclusive' AS is_private, page_size
+        FROM pragma_database_list, pragma_locking_mode, pragma_page_size WHERE name = 'main'";
     if wants_wal {
         connection.script("PRAGMA journal_mode = WAL").await?;
     }
-    let rows = connection.script(IS_PRIVATE).await?;
-    Ok(rows.first().is_some_and(|row| row.integer("is_private").is_ok_and(|it| it == 1)))
+    let rows = connection.script(FACTS).await?;
+    let row = rows.first().ok_or(sqlx::Error::RowNotFound)?;
+    let (is_private, page_size) = (row.integer("is_private")? == 1, Some(row.count("page_size")?));
+    Ok(Server { is_private, page_size, ..Server::default() })
 }
 
 impl IntoStore for SqlitePool {

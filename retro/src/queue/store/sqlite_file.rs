@@ -1,4 +1,4 @@
-//! Who may read and write a SQLite queue's file, on Unix.
+//! A SQLite queue's file on Unix: who may read and write it, and how far it may grow.
 
 use std::fs::{self, Metadata, OpenOptions};
 use std::io;
@@ -48,4 +48,17 @@ fn locks_owner_out(path: &Path, file: &Metadata, access: Access) -> bool {
     // An application that may write the file is the one that uses it, whoever owns it. A tool is not.
     let can_write = rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
     !(can_write && (is_shared || access == Access::Create))
+}
+
+/// The size up to which a transaction may grow the file, if its disk says how much is free.
+///
+/// New pages go to the log first, and into the file only at a checkpoint. If the disk filled up in between,
+/// the log could never be emptied, and so nothing could be deleted to make room.
+pub fn largest_size(path: &Path) -> Option<u64> {
+    /// Twice what the log holds before a checkpoint.
+    const RESERVE: u64 = 8 << 20;
+    let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
+    let blocks = if geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+    let free = blocks.saturating_mul(disk.f_frsize);
+    Some(fs::metadata(path).ok()?.len() + free.saturating_sub(RESERVE) / 2)
 }
