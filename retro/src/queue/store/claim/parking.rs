@@ -14,21 +14,21 @@ use crate::queue::store::transaction::Transaction;
 /// `$1`: jobs whose delivery or life has just ended.
 const UNPARK: Statement = Statement {
     postgres:
-        "UPDATE retro_jobs SET lane = CASE WHEN partition_key IS NULL THEN 0 ELSE 2 END
+        "WITH ended AS (SELECT task, partition_key, coalesce_key FROM retro_jobs WHERE id = ANY ($1))
+        UPDATE retro_jobs SET lane = CASE WHEN partition_key IS NULL THEN 0 ELSE 2 END
         WHERE id = ANY (ARRAY(
             SELECT (SELECT id FROM retro_jobs
                 WHERE task = ended.task AND lane = 4 AND priority = level AND finished_at IS NULL
                     AND partition_key BETWEEN ended.partition_key AND ended.partition_key
                 ORDER BY partition_key, due_at, id LIMIT 1 FOR NO KEY UPDATE)
-            FROM retro_jobs AS ended, (VALUES (0), (1)) AS levels (level)
-            WHERE ended.id = ANY ($1) AND length(ended.partition_key) > 0
+            FROM ended, (VALUES (0), (1)) AS levels (level) WHERE ended.partition_key IS NOT NULL
             UNION ALL
             SELECT (SELECT id FROM retro_jobs
                 WHERE task = ended.task AND coalesce_key = ended.coalesce_key
                     AND (finished_at IS NULL OR reason IS NOT NULL OR has_place = 1)
                     AND state IN ('pending', 'retrying') AND lane = 4
                 LIMIT 1 FOR NO KEY UPDATE)
-            FROM retro_jobs AS ended WHERE ended.id = ANY ($1) AND length(ended.coalesce_key) > 0))",
+            FROM ended WHERE ended.coalesce_key IS NOT NULL))",
     sqlite: "UPDATE retro_jobs SET lane = CASE WHEN partition_key IS NULL THEN 0 ELSE 2 END
         WHERE id IN (
             SELECT (SELECT id FROM retro_jobs INDEXED BY retro_jobs_partitions
