@@ -23,7 +23,6 @@ on_both_stores!(
     each_task_is_kept_for_the_retention_of_its_own_workers,
     a_renamed_option_makes_a_dead_letter,
     a_requeue_obeys_max_after,
-    a_step_of_the_clock_lapses_no_job_and_stalls_nothing,
 );
 
 async fn a_worker_is_listed_with_its_jobs_until_it_stops(store: Store) {
@@ -187,9 +186,35 @@ async fn ticking(#[state] ticks: &AtomicUsize) -> Result<(), String> {
 }
 
 /// Every statement reads the time from the view `retro_clock`, so replacing that steps the clock.
-async fn a_step_of_the_clock_lapses_no_job_and_stalls_nothing(store: Store) {
-    let (queue, mut sql, ticks) =
-        (store.open().await, store.connect().await, Arc::new(AtomicUsize::new(0)));
+#[tokio::test(flavor = "multi_thread")]
+async fn a_step_of_sqlites_clock_lapses_no_job_and_stalls_nothing() {
+    let store = Store::sqlite();
+    outlives_steps_of_the_clock(&store, async |hours| {
+        let set = format!(
+            "BEGIN IMMEDIATE; DROP VIEW retro_clock; CREATE VIEW retro_clock AS
+            SELECT CAST(unixepoch('subsec') * 1000 AS INTEGER) + {hours} * 3600000 AS now; COMMIT"
+        );
+        store.connect().await.run(&set).await;
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and faketime"]
+async fn a_step_of_postgresqls_clock_lapses_no_job_and_stalls_nothing() {
+    let mut store = Store::postgres();
+    store.cluster.as_mut().unwrap().fake_its_clock();
+    outlives_steps_of_the_clock(&store, async |hours| {
+        store.cluster.as_ref().unwrap().set_clock(hours);
+        let now = store.connect().await.numbers("SELECT now / 1000 FROM retro_clock").await[0];
+        let ours = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as i64;
+        assert!((now - ours - i64::from(hours) * 3_600).abs() < 600);
+    })
+    .await;
+}
+
+async fn outlives_steps_of_the_clock(store: &Store, set_clock: impl AsyncFn(i32)) {
+    let (queue, ticks) = (store.open().await, Arc::new(AtomicUsize::new(0)));
     let (worker, log) = worker(&queue);
     let worker = worker.register(ticking::handler(Arc::clone(&ticks))).lease(secs(3));
     let worker = worker.schedule("tick", Schedule::every(millis(100)), ticking::job());
@@ -197,16 +222,7 @@ async fn a_step_of_the_clock_lapses_no_job_and_stalls_nothing(store: Store) {
     let blocked = queue.enqueue(job([Block])).await.unwrap();
     reaches(&blocked, JobState::Running).await;
     for hours in [1, 0, -1, 0] {
-        let set = match store.cluster {
-            Some(_) => {
-                "CREATE OR REPLACE VIEW retro_clock AS SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint"
-            }
-            None => {
-                "BEGIN IMMEDIATE; DROP VIEW retro_clock;
-                CREATE VIEW retro_clock AS SELECT CAST(unixepoch('subsec') * 1000 AS INTEGER)"
-            }
-        };
-        sql.run(&format!("{set} + {hours} * 3600000 AS now; COMMIT")).await;
+        set_clock(hours).await;
         let before = ticks.load(SeqCst);
         eventually("it ticks on", async || ticks.load(SeqCst) >= before + 8).await;
     }

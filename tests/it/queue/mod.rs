@@ -7,6 +7,7 @@ mod dead_letters;
 mod enqueue;
 #[cfg(feature = "tracing")]
 mod events;
+mod every_plan;
 mod failover;
 mod fetching_ahead;
 mod fleet;
@@ -19,6 +20,7 @@ mod in_memory;
 mod keys;
 mod limits;
 mod limits_on_a_fleet;
+mod many_tasks;
 mod opening;
 mod outcomes;
 mod partitions;

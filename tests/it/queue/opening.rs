@@ -82,12 +82,14 @@ async fn it_runs_on_the_callers_pool_of_one(store: Store) {
 
 async fn version_1_opens_whole_and_runs_on(store: Store) {
     store.load_revision_0().await;
+    add_an_application(&store).await;
     assert_opens_whole_and_runs_on(&store).await;
 }
 
 async fn revision_1_opens_whole_and_runs_on(store: Store) {
     let sqlite = include_bytes!("../../fixtures/v1.1.sqlite");
     store.load(sqlite, include_str!("../../fixtures/v1.1.postgres.sql")).await;
+    add_an_application(&store).await;
     let queue = store.open().await;
     assert_eq!(queue.inspect(8.into()).await.unwrap().priority(), Priority::High);
     let stats = queue.stats().await.unwrap();
@@ -102,14 +104,26 @@ async fn revision_1_opens_whole_and_runs_on(store: Store) {
 async fn version_2_opens_whole_and_runs_on(store: Store) {
     let sqlite = include_bytes!("../../fixtures/v2.sqlite");
     store.load(sqlite, include_str!("../../fixtures/v2.postgres.sql")).await;
+    add_an_application(&store).await;
     let dead = store.open().await.list_dead(Some("stepped"), None, 9).await.unwrap();
     assert_eq!((dead.len(), dead[0].partition().as_deref()), (2, Some("7")));
     assert_eq!(dead[1].steps(), ["first"]);
     assert_opens_whole_and_runs_on(&store).await;
 }
 
+/// A table that refers to the jobs, and on PostgreSQL a role that does not own them.
+async fn add_an_application(store: &Store) {
+    let mut sql = store.connect().await;
+    sql.run("CREATE TABLE orders (job bigint REFERENCES retro_jobs (id) ON DELETE CASCADE)").await;
+    sql.run("INSERT INTO orders SELECT id FROM retro_jobs WHERE id <= 8").await;
+    if store.cluster.is_some() {
+        sql.run("CREATE ROLE app LOGIN; GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO app").await;
+    }
+}
+
 async fn assert_opens_whole_and_runs_on(store: &Store) {
-    let queue = store.open().await;
+    store.open().await;
+    let queue = Queue::open(&store.url.replace("postgres@", "app@")).await.unwrap();
     let mut records = Vec::new();
     for id in 1..=8 {
         records.push(queue.inspect(id.into()).await.unwrap());
@@ -137,6 +151,7 @@ async fn assert_opens_whole_and_runs_on(store: &Store) {
     assert_eq!((spent.reason(), spent.attempts()), (Some(DeadReason::MaxRetries), 2));
     assert_eq!(handle(6).await.state().await.unwrap(), JobState::Scheduled);
     assert!(queue.enqueue(job([])).await.unwrap().id() > records[7].id());
+    assert_eq!(store.connect().await.numbers("SELECT count(*) FROM orders").await, [8]);
 }
 
 #[tokio::test]

@@ -188,3 +188,22 @@ fn steps_mean_what_they_do_in_crontab() {
         assert_eq!(next(expression), next(plain), "{expression}");
     }
 }
+
+/// The folder of zones is read once in a process, so this runs itself in another.
+#[test]
+fn a_zone_that_the_system_lacks_is_built_in() {
+    const NAME: &str = "queue::schedules::a_zone_that_the_system_lacks_is_built_in";
+    if std::env::var_os("HAS_FEW_ZONES").is_some() {
+        let schedule = Schedule::cron("0 3 * * *", "US/Eastern").unwrap();
+        return assert_eq!(
+            schedule.next_after(SystemTime::UNIX_EPOCH),
+            Some(SystemTime::UNIX_EPOCH + secs(8 * 3_600))
+        );
+    }
+    let zones = tempfile::tempdir().unwrap();
+    std::fs::write(zones.path().join("UTC"), "TZif").unwrap();
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    again.args(["--exact", NAME]).env("HAS_FEW_ZONES", "1").env("TZDIR", zones.path());
+    let output = String::from_utf8(again.output().unwrap().stdout).unwrap();
+    assert!(output.contains("1 passed"), "{output}");
+}

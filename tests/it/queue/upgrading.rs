@@ -1,17 +1,20 @@
 //! Upgrading the tables of an older queue.
 
 use retro::queue::{Error, JobState, Queue};
+use retro_tests::script::millis;
 use retro_tests::store::{Store, start};
 use retro_tests::tasks::{job, worker};
 use retro_tests::{eventually, on_both_stores};
 
 use super::connections::LOCK_WAITS;
+use super::process::Process;
 
 on_both_stores!(
     a_tool_refuses_an_older_queue_until_it_is_upgraded,
     a_later_revision_opens_unchanged,
     an_applications_rows_view_and_ids_survive,
     a_migration_that_fails_midway_leaves_the_old_queue_whole,
+    a_migration_that_is_killed_leaves_the_old_queue_whole,
 );
 
 async fn a_tool_refuses_an_older_queue_until_it_is_upgraded(store: Store) {
@@ -62,6 +65,34 @@ async fn a_migration_that_fails_midway_leaves_the_old_queue_whole(store: Store) 
     assert_eq!(sql.numbers("SELECT version FROM retro_schema").await, [1]);
     sql.run("DROP TABLE retro_workers").await;
     assert_eq!(store.open().await.list(None, None, None, 99).await.unwrap().len(), 8);
+}
+
+/// Each process lives a little longer than the last, until one gets through.
+async fn a_migration_that_is_killed_leaves_the_old_queue_whole(store: Store) {
+    store.load_revision_0().await;
+    let fill = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 100000)
+        INSERT INTO retro_jobs (task, payload, due_at, created_at) SELECT 'old', '{}', n, 0 FROM numbers";
+    store.connect().await.run(fill).await;
+    let (mut life, mut kills) = (millis(5), 0);
+    loop {
+        let process = Process::start(&store, 30_000);
+        tokio::time::sleep(life).await;
+        drop(process);
+        // The lock comes only once the server has finished with the dead process's transaction.
+        let mut sql = store.lock().await;
+        assert_eq!(sql.numbers("SELECT count(*) FROM retro_jobs").await, [100_008]);
+        if sql.numbers("SELECT version FROM retro_schema").await == [2] {
+            break;
+        }
+        assert_eq!(sql.numbers("SELECT count(token) FROM retro_jobs").await, [100_008]);
+        sql.run("COMMIT").await;
+        assert!(!store.has_table("retro_tasks").await && !store.has_table("retro_workers").await);
+        (life, kills) = (life.mul_f64(1.4), kills + 1);
+    }
+    assert!(kills >= 5, "{kills}");
+    let queue = Queue::open_existing(&store.url).await.unwrap();
+    let _running = start(worker(&queue).0);
+    assert_eq!(queue.enqueue(job([])).await.unwrap().wait().await.unwrap(), 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,186 @@
+//! The plan of every statement of a worker. On PostgreSQL a workload runs them all, first on an empty table
+//! and then on a large one.
+
+use std::path::Path;
+
+use retro::queue::{Job, JobState, Queue, Schedule, Worker};
+use retro_tests::script::{millis, secs};
+use retro_tests::store::{Running, Store, reaches, start};
+use serde_json::{Value, json};
+use sqlx::{AssertSqlSafe, Connection, Row, SqliteConnection};
+
+/// Of each kind of job that the worker must not read.
+const CLUTTER: i64 = 40_000;
+
+async fn act(attempt: &retro::Attempt, act: &str) -> Result<(), &'static str> {
+    match (act, attempt.number()) {
+        ("fail", 1) => return Err("once"),
+        ("wait", _) => std::future::pending().await,
+        ("stall", 1) => tokio::task::block_in_place(|| std::thread::sleep(secs(4))),
+        _ => {}
+    }
+    Ok(())
+}
+
+#[retro::task(on = _ => constant(700ms).max_retries(2), timeout = (does == "stall").then_some(millis(10)), attempt = attempt)]
+async fn plain(does: String) -> Result<(), &'static str> {
+    if does == "step" {
+        attempt.step("one", async || Ok::<_, &str>(1)).await?;
+        attempt.then(plain::job(String::new()).unique("successor"));
+    }
+    act(&attempt, &does).await
+}
+
+#[retro::task(on = _ => constant(700ms).max_retries(1), partition = key => ordered, attempt = attempt)]
+async fn ordered(key: u8, does: String) -> Result<(), &'static str> {
+    act(&attempt, &does).await
+}
+
+#[retro::task(on = _ => stop, concurrency = 4, partition = key => concurrency(2).rate_limit(50, 1s))]
+async fn limited(key: u8) -> Result<(), &'static str> {
+    Ok(())
+}
+
+fn start_worker(queue: &Queue) -> Running {
+    let worker = Worker::new(queue).register(plain::handler()).register(ordered::handler());
+    let worker = worker.register(limited::handler()).lease(secs(2)).retention(secs(2));
+    // Its job is nobody's, so each later tick is skipped.
+    start(worker.schedule("held", Schedule::every(secs(1)), Job::named("other", json!({}))))
+}
+
+async fn run_every_statement(queue: &Queue) {
+    let plain = |does: &str| plain::job(does.to_owned());
+    let [stalled, waiting, backing_off] = &queue
+        .enqueue_all([plain("stall"), plain("wait"), plain("fail").coalesce("key")])
+        .await
+        .unwrap()[..]
+    else {
+        panic!()
+    };
+    reaches(waiting, JobState::Running).await;
+    waiting.cancel().await.unwrap();
+    let mut jobs = vec![plain("").coalesce("key"), plain("step"), plain(&"x".repeat(100_000))];
+    jobs.extend(vec![plain(""); 40]);
+    jobs.extend(["fail", "", ""].map(|does| ordered::job(1, does.to_owned())));
+    jobs.extend([limited::job(1), limited::job(1)]);
+    queue.enqueue(Job::named("limited", json!({ "key": 2 }))).await.unwrap();
+    let mut waits = tokio::task::JoinSet::new();
+    for job in queue.enqueue_all(jobs).await.unwrap().into_iter().chain([backing_off.clone()]) {
+        waits.spawn(async move { job.wait().await.unwrap() });
+    }
+    queue.enqueue(plain("").unique_for("once", secs(60))).await.unwrap().wait().await.unwrap();
+    queue.enqueue(plain("").unique("once")).await.unwrap().wait().await.unwrap();
+    stalled.wait().await.unwrap();
+    waits.join_all().await;
+    // Long enough for a prune.
+    tokio::time::sleep(secs(3)).await;
+}
+
+async fn add_clutter(store: &Store) {
+    const NEVER: i64 = 9_000_000_000_000;
+    let script = format!(
+        "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {CLUTTER}),
+            kinds (task, state, lane, due_at, finished_at, reason, has_partition, has_key) AS (VALUES
+                ('other', 'pending', 2, 0, NULL, NULL, 1, 1),
+                ('plain', 'pending', 0, {NEVER}, NULL, NULL, 0, 1),
+                ('plain', 'succeeded', 0, 0, {NEVER}, NULL, 0, 0),
+                ('plain', 'dead', 0, 0, 0, 'panicked', 0, 1),
+                ('ordered', 'retrying', 3, {NEVER}, NULL, NULL, 1, 0),
+                ('ordered', 'pending', 4, 0, NULL, NULL, 1, 0),
+                ('limited', 'pending', 3, {NEVER}, NULL, NULL, 1, 0))
+        INSERT INTO retro_jobs (task, payload, state, lane, due_at, finished_at, reason, partition_key, coalesce_key, unique_key)
+        SELECT task, '{{}}', state, lane, due_at, finished_at, reason, CASE has_partition WHEN 1 THEN 'p' || n END,
+            CASE has_key WHEN 1 THEN 'c' || n END, CASE WHEN has_key = 1 AND reason IS NULL THEN 'u' || n END
+        FROM kinds, numbers; COMMIT"
+    );
+    store.lock().await.run(&script).await;
+}
+
+/// Each statement in a worker's files that names the table of jobs, with its name.
+fn statements_of_a_worker(database: &str) -> Vec<(String, String)> {
+    /// Only a crash or a failover needs it, and an index for it would slow every claim.
+    const SCANS: &str = "JOBS_OF_WORKER";
+    let store = Path::new(env!("CARGO_MANIFEST_DIR")).join("../retro/src/queue/store");
+    let claim = std::fs::read_dir(store.join("claim")).unwrap().map(|entry| entry.unwrap().path());
+    let others = ["enqueue", "exchange", "prune", "schedules", "settle", "workers"];
+    let mut statements = Vec::new();
+    for file in claim.chain(others.map(|name| store.join(name).with_extension("rs"))) {
+        let source = std::fs::read_to_string(file).unwrap();
+        for (at, _) in source.match_indices(": Statement =") {
+            let name = source[..at].rsplit(' ').next().unwrap();
+            let parts: Vec<&str> = source[at..].splitn(5, '"').collect();
+            let is_first = database == "postgres" || parts[0].contains("shared");
+            statements.push((name.to_owned(), parts[if is_first { 1 } else { 3 }].to_owned()));
+        }
+    }
+    statements.retain(|(name, sql)| sql.contains("retro_jobs") && name != SCANS);
+    assert!(statements.len() > 30);
+    statements
+}
+
+/// Its plans do not depend on the table's size.
+#[tokio::test]
+async fn on_sqlite_no_statement_scans() {
+    let store = Store::sqlite();
+    store.open().await;
+    let mut connection = SqliteConnection::connect(&store.url).await.unwrap();
+    for (name, sql) in statements_of_a_worker("sqlite") {
+        let aliases =
+            sql.split("retro_jobs AS ").skip(1).filter_map(|rest| rest.split_whitespace().next());
+        let scans: Vec<_> =
+            aliases.chain(["retro_jobs"]).map(|table| format!("SCAN {table} ")).collect();
+        let explain = sqlx::query(AssertSqlSafe(format!("EXPLAIN QUERY PLAN {sql}")));
+        for row in explain.fetch_all(&mut connection).await.unwrap() {
+            let step = row.get::<String, _>("detail") + " ";
+            // These two begin with the first entry of an index.
+            let reads_one =
+                ["SURVEY", "TASKS_WITH_FINISHED"].contains(&&*name) && step.contains("INDEX");
+            assert!(
+                reads_one || !scans.iter().any(|scan| step.starts_with(scan)),
+                "{name}: {step}"
+            );
+        }
+    }
+}
+
+fn most_rows(node: &Value) -> u64 {
+    let children = node["Plans"].as_array().into_iter().flatten().map(most_rows);
+    children.chain(node["Actual Rows"].as_u64()).max().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL"]
+async fn on_postgres_each_statement_reads_few_buffers() {
+    let store = Store::postgres();
+    let explain = "session_preload_libraries = auto_explain, auto_explain.log_min_duration = 0,
+        auto_explain.log_analyze = on, auto_explain.log_buffers = on, auto_explain.log_format = json";
+    let mut sql = store.connect().await;
+    sql.run("LOAD 'auto_explain'").await;
+    for setting in explain.split(',') {
+        sql.run(&format!("ALTER DATABASE postgres SET {setting}")).await;
+    }
+    let queue = store.open().await;
+    sql.run("ALTER TABLE retro_jobs SET (autovacuum_enabled = false); ANALYZE retro_jobs").await;
+    let _running = start_worker(&queue);
+    run_every_statement(&queue).await;
+    add_clutter(&store).await;
+    let log = || store.cluster.as_ref().unwrap().log();
+    let start = log().len();
+    run_every_statement(&queue).await;
+
+    let log = log();
+    let read = |text| serde_json::Deserializer::from_str(text).into_iter::<Value>().next()?.ok();
+    let plans: Vec<Value> = log[start..].split("plan:\n").skip(1).filter_map(read).collect();
+    for (name, sql) in statements_of_a_worker("postgres") {
+        let runs =
+            plans.iter().filter(|it| it["Query Text"].as_str().unwrap().replace('\t', "") == sql);
+        let runs: Vec<&Value> = runs.map(|run| &run["Plan"]).collect();
+        assert!(!runs.is_empty(), "the workload does not run {name}");
+        for plan in runs {
+            let blocks = |kind| plan[format!("Shared {kind} Blocks")].as_u64().unwrap();
+            // A scan of one kind of clutter reads over 250. A large payload and each job add their own.
+            let most = 150 + 40 * most_rows(plan).min(50);
+            assert!(blocks("Hit") + blocks("Read") <= most, "{name}: {plan:#}");
+        }
+    }
+}
