@@ -1,4 +1,4 @@
-//! The modelled queue's limits, pause, breaker and schedule.
+//! The modelled queue's limits, partitions, keys, pause, breaker and schedule.
 
 use std::time::Duration;
 
@@ -20,11 +20,33 @@ pub enum Task {
     /// Its breaker is open now and then.
     Guarded,
     Scheduled,
+    /// Each partition has a concurrency.
+    Partitioned,
+    Ordered,
+    /// Each job has a `coalesce` key.
+    Coalescing,
 }
 
 impl Task {
-    pub const ENQUEUED: [Self; 5] =
-        [Self::Plain, Self::FewAtOnce, Self::FewInASpan, Self::Pausing, Self::Guarded];
+    pub const ENQUEUED: [Self; 8] = [
+        Self::Plain,
+        Self::FewAtOnce,
+        Self::FewInASpan,
+        Self::Pausing,
+        Self::Guarded,
+        Self::Partitioned,
+        Self::Ordered,
+        Self::Coalescing,
+    ];
+
+    /// How many jobs of one partition or key may run at once, if it has those.
+    pub fn most_of_a_group(self) -> Option<usize> {
+        match self {
+            Self::Partitioned => Some(CONCURRENCY),
+            Self::Ordered | Self::Coalescing => Some(1),
+            _ => None,
+        }
+    }
 
     pub fn is_limited(self) -> bool {
         matches!(self, Self::FewAtOnce | Self::FewInASpan)

@@ -2,6 +2,7 @@
 //! outages and `controls`. A scheduler is no public API, and only here does it run without a clock.
 
 mod controls;
+mod groups;
 
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ enum State {
 
 struct Row {
     task: Task,
+    /// Its partition or key, if its task has those.
+    group: u8,
     is_urgent: bool,
     state: State,
     due_at: Duration,
@@ -100,6 +103,9 @@ struct Tally {
     put_back: u32,
     limited: u32,
     ticks: u32,
+    grouped: u32,
+    grouped_ahead: u32,
+    merged: u32,
 }
 
 struct World<'a> {
@@ -110,6 +116,8 @@ struct World<'a> {
     controls: Controls,
     /// The deliveries of workers that were killed or paused, as a job and a token.
     excused: Vec<(usize, u64)>,
+    /// Likewise, those of a partition or key that have started and not ended.
+    inside: Vec<(usize, u64)>,
     tally: &'a mut Tally,
 }
 
@@ -126,6 +134,7 @@ impl World<'_> {
         };
         let row = Row {
             task,
+            group: self.rng.random_range(0..3),
             is_urgent: self.rng.random_bool(0.1),
             state: State::Waiting,
             due_at: self.ticks(3) * 20,
@@ -148,6 +157,7 @@ impl World<'_> {
     fn until_due(&self, suspects: bool) -> Option<Duration> {
         let due = self
             .waiting(suspects)
+            .filter(|(job, _)| !self.is_held_back(*job, &[]))
             .filter_map(|(_, row)| Some(self.room(row.task).1?.max(row.due_at)));
         due.min().map(|at| at.saturating_sub(self.now))
     }
@@ -170,6 +180,7 @@ impl World<'_> {
             let Row { task, lapses, .. } = self.rows[job];
             if chosen.iter().filter(|job| self.rows[**job].task == task).count()
                 >= self.room(task).0
+                || self.is_held_back(job, &chosen)
             {
                 continue;
             }
@@ -222,6 +233,7 @@ impl World<'_> {
             let ended: Vec<_>;
             (ended, worker.running) = worker.running.iter().partition(|(_, end)| *end <= now);
             for (delivery, _) in ended {
+                self.inside.retain(|inside| *inside != (delivery.job, delivery.token));
                 worker.results.push((delivery, true));
                 events.push(Event::Ended { is_suspect: delivery.lapses >= 3 });
             }
@@ -258,6 +270,7 @@ impl World<'_> {
             (delivery.put_back_until, takes) = (Some(open_until + self.ticks(10)), Duration::ZERO);
         }
         worker.running.push((delivery, self.now + takes));
+        self.enter_group(delivery);
         let is_paused = (paused_since + Duration::from_secs(1)..paused_until).contains(&self.now);
         assert!(delivery.task != Task::Pausing || !is_paused, "started while paused");
         let is_excused = self.excused.contains(&(delivery.job, delivery.token));
@@ -323,6 +336,7 @@ impl World<'_> {
         }
         let (due, mut bytes_ahead) = (self.choose(request), 0);
         let take = |(position, job): (usize, usize)| {
+            self.merge_into(job);
             let row = &mut self.rows[job];
             let was_due_at = row.due_at;
             (row.state, row.token, row.due_at) = (State::Running, row.token + 1, self.now + LEASE);
@@ -425,12 +439,14 @@ fn play(seed: u64, tally: &mut Tally) {
         rows: Vec::new(),
         controls: Controls::default(),
         excused: Vec::new(),
+        inside: Vec::new(),
         tally,
     };
-    // Half of the histories use no control.
-    let tasks = if seed.is_multiple_of(2) { 1 } else { Task::ENQUEUED.len() };
+    // Some histories use no control, and some only partitions and keys.
+    let tasks = [&Task::ENQUEUED[..1], &Task::ENQUEUED[..5], &Task::ENQUEUED[5..], &Task::ENQUEUED]
+        [seed as usize % 4];
     for _ in 0..world.rng.random_range(1..40) {
-        let task = Task::ENQUEUED[world.rng.random_range(0..tasks)];
+        let task = tasks[world.rng.random_range(0..tasks.len())];
         world.add_job(task);
     }
     let count = world.rng.random_range(1..4);
@@ -443,7 +459,7 @@ fn play(seed: u64, tally: &mut Tally) {
                 world.strike(worker);
             }
             if world.now >= worker.paused_until {
-                if tasks > 1 && (world.down_until..FAULTS_END).contains(&world.now) {
+                if tasks.len() > 1 && (world.down_until..FAULTS_END).contains(&world.now) {
                     world.visit_schedule(number % 2);
                 }
                 world.step(worker);
@@ -466,8 +482,9 @@ fn every_history_ends_every_job_within_the_limits() {
     assert!(
         [tally.crashes, tally.suspects, tally.lapses, tally.fetched_ahead, tally.handed_back]
             .iter()
-            .chain(&[tally.put_back, tally.limited, tally.ticks])
-            .all(|count| *count > 500),
+            .chain(&[tally.put_back, tally.limited, tally.ticks, tally.grouped, tally.merged])
+            .all(|count| *count > 500)
+            && tally.grouped_ahead > 20,
         "{tally:?}"
     );
 }
