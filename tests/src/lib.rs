@@ -1,6 +1,7 @@
 //! What the tests share: scripted errors, and real servers on loopback.
 
 pub mod events;
+pub mod fleet;
 #[cfg(doctest)]
 mod manual;
 pub mod pages;

@@ -18,6 +18,7 @@ mod growth;
 mod holding;
 mod in_memory;
 mod keys;
+mod killed_workers;
 mod limits;
 mod limits_on_a_fleet;
 mod many_tasks;

@@ -15,7 +15,7 @@ on_both_stores!(
     a_retry_and_a_replay_resume_at_the_step_that_failed,
     a_bad_step_makes_a_dead_letter_that_names_it,
     a_worker_that_has_lost_its_job_records_no_step,
-    through_crashes_no_step_that_has_returned_runs_again,
+    steps_are_pruned_and_purged_with_their_job,
 );
 
 #[derive(Default)]
@@ -143,28 +143,24 @@ async fn a_worker_that_has_lost_its_job_records_no_step(store: Store) {
     );
 }
 
-async fn through_crashes_no_step_that_has_returned_runs_again(store: Store) {
-    const JOBS: u64 = 2_000;
-    let (queue, shop) = (store.open().await, Arc::new(Shop::default()));
-    let jobs =
-        queue.enqueue_all((0..JOBS).map(|order| fulfil::job(order, order % 2))).await.unwrap();
-    let worker = Worker::new(&queue)
-        .register(fulfil::handler(Arc::clone(&shop)))
-        .concurrency(64)
-        .lease(secs(2));
-    let mut workers = [(); 2].map(|()| start(worker.clone()));
-    for crash in 1..=4 {
-        eventually("they go on", async || shop.effects.lock().unwrap().len() > crash * 1_000).await;
-        match crash {
-            3 => store.outage(tokio::time::sleep(millis(300))).await,
-            _ => workers[crash % 2] = start(worker.clone()),
-        }
-    }
-    for job in jobs.iter().rev() {
-        job.wait().await.unwrap();
-    }
-    let successors = "SELECT count(DISTINCT parent) FROM retro_jobs UNION ALL SELECT count(parent) FROM retro_jobs";
-    assert_eq!(store.connect().await.numbers(successors).await, [JOBS as i64; 2]);
+async fn steps_are_pruned_and_purged_with_their_job(store: Store) {
+    let (queue, mut sql) = (store.open().await, store.connect().await);
+    let [kept, dead] =
+        &queue.enqueue_all([fulfil::job(1, 0), fulfil::job(2, 9)]).await.unwrap()[..]
+    else {
+        panic!()
+    };
+    let worker = Worker::new(&queue).register(fulfil::handler(Shop::default())).lease(secs(1));
+    let running = start(worker.clone());
+    assert_eq!((kept.wait().await.unwrap(), failure(dead).await.steps().len()), (20, 2));
+    running.stop().await.unwrap();
+    let with_steps = "SELECT id FROM retro_jobs WHERE steps IS NOT NULL ORDER BY id";
+    assert_eq!(sql.numbers(with_steps).await, [1, 2]);
+
+    let _running = start(worker.retention(secs(1)));
+    eventually("the first is pruned", async || sql.numbers(with_steps).await == [2]).await;
+    assert_eq!(queue.purge_all(None).await.unwrap(), 1);
+    assert!(sql.numbers(with_steps).await.is_empty());
 }
 
 #[tokio::test]

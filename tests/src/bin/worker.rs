@@ -89,7 +89,7 @@ async fn main() -> anyhow::Result<()> {
             .register(tick::handler())
             .schedule("tick", Schedule::every(Duration::from_millis(500)), tick::job());
     }
-    let worker = worker
+    let worker = retro_tests::fleet::register(worker, log.try_clone()?)
         .register(logged::handler(log))
         .register(poison::handler())
         .register(stubborn::handler(folder))
