@@ -1,11 +1,11 @@
 //! A reading of the whole queue, shared by all visitors and repeated only as often as is cheap.
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use moka::future::Cache;
+use tokio::time::timeout;
 
 use super::problem::Problem;
 use crate::queue::store::Store;
@@ -22,20 +22,36 @@ type Read<T> = fn(&Store) -> Pin<Box<dyn Future<Output = StoreResult<T>> + Send 
 pub struct Cached<T> {
     store: Store,
     read: Read<T>,
-    state: watch::Sender<State<T>>,
+    /// By generation, so that no visitor joins a reading that began before a change.
+    cache: Cache<u64, Reading<T>>,
+    latest: Arc<Mutex<Latest<T>>>,
 }
 
-struct State<T> {
-    latest: Option<Reading<T>>,
-    is_reading: bool,
-    /// The queue was changed after the reading under way began.
-    is_outdated: bool,
+type Reading<T> = (Result<Arc<T>, Problem>, Instant);
+
+/// What a page shows while a new reading takes too long.
+struct Latest<T> {
+    /// It rises with each change that the pages make.
+    generation: u64,
+    /// With when its reading began.
+    value: Option<(Arc<T>, Instant)>,
 }
 
-struct Reading<T> {
-    result: Result<Arc<T>, Problem>,
-    began: Instant,
-    expires: Instant,
+struct ByCost;
+
+impl<T> moka::Expiry<u64, Reading<T>> for ByCost {
+    fn expire_after_create(
+        &self,
+        _: &u64,
+        (result, began): &Reading<T>,
+        _: Instant,
+    ) -> Option<Duration> {
+        Some(match result {
+            Ok(_) => (began.elapsed() * KEPT_FOR).min(LONGEST_KEPT),
+            // Long enough for a page that is waiting to show it.
+            Err(_) => began.elapsed().min(2 * LONGEST_WAIT),
+        })
+    }
 }
 
 pub struct Snapshot<T> {
@@ -53,73 +69,53 @@ impl<T> Snapshot<T> {
 
 impl<T: Send + Sync + 'static> Cached<T> {
     pub fn new(store: &Store, read: Read<T>) -> Self {
-        let state = State { latest: None, is_reading: false, is_outdated: false };
-        Self { store: store.clone(), read, state: watch::Sender::new(state) }
+        let latest = Arc::new(Mutex::new(Latest { generation: 0, value: None }));
+        Self {
+            store: store.clone(),
+            read,
+            cache: Cache::builder().expire_after(ByCost).build(),
+            latest,
+        }
     }
 
     pub async fn get(&self) -> Result<Snapshot<T>, Problem> {
-        if self.state.send_if_modified(State::begin_if_expired) {
-            tokio::spawn(renew(self.store.clone(), self.read, UnderWay(self.state.clone())));
-        }
-        let mut changes = self.state.subscribe();
-        let _ = timeout(LONGEST_WAIT, changes.wait_for(|state| !state.is_reading)).await;
-        let state = self.state.borrow();
-        Ok(Snapshot {
-            value: state.latest.as_ref().map(|it| it.result.clone()).transpose()?,
-            age: state.latest.as_ref().map(|it| it.began.elapsed()).unwrap_or_default(),
-            is_reading: state.is_reading,
-        })
+        let (store, read, cache) = (self.store.clone(), self.read, self.cache.clone());
+        let (latest, generation) = (Arc::clone(&self.latest), lock(&self.latest).generation);
+        // A task, so that the reading goes on when the page goes without it.
+        let reading = tokio::spawn(async move {
+            let anew = async {
+                let began = Instant::now();
+                let result = read(&store).await.map(Arc::new).map_err(Problem::from);
+                if let Some(mut latest) =
+                    Some(lock(&latest)).filter(|it| it.generation == generation)
+                {
+                    latest.value = result.clone().ok().map(|value| (value, began));
+                }
+                (result, began)
+            };
+            cache.get_with(generation, anew).await
+        });
+        let (shown, is_reading) = match timeout(LONGEST_WAIT, reading).await {
+            Ok(Ok((result, began))) => (Some((result?, began)), false),
+            _ => (lock(&self.latest).value.clone(), true),
+        };
+        let (value, began) = shown.unzip();
+        Ok(Snapshot { value, age: began.map(|it| it.elapsed()).unwrap_or_default(), is_reading })
     }
 
     /// What the pages last showed, however old.
     pub fn last_shown(&self) -> Option<Arc<T>> {
-        self.state.borrow().latest.as_ref()?.result.clone().ok()
+        lock(&self.latest).value.clone().map(|(value, _)| value)
     }
 
     /// No page shows what was read before this.
     pub fn forget(&self) {
-        self.state.send_modify(|state| (state.latest, state.is_outdated) = (None, true));
+        let mut latest = lock(&self.latest);
+        *latest = Latest { generation: latest.generation + 1, value: None };
+        self.cache.invalidate_all();
     }
 }
 
-impl<T> State<T> {
-    fn begin_if_expired(&mut self) -> bool {
-        if self.is_reading || self.latest.as_ref().is_some_and(|it| Instant::now() < it.expires) {
-            return false;
-        }
-        self.latest.take_if(|reading| reading.result.is_err());
-        (self.is_reading, self.is_outdated) = (true, false);
-        true
-    }
-}
-
-/// Lets another reading begin, even if this one's runtime was shut down.
-struct UnderWay<T>(watch::Sender<State<T>>);
-
-impl<T> Drop for UnderWay<T> {
-    fn drop(&mut self) {
-        self.0.send_modify(|state| state.is_reading = false);
-    }
-}
-
-async fn renew<T>(store: Store, read: Read<T>, under_way: UnderWay<T>) {
-    loop {
-        let began = Instant::now();
-        let result = read(&store).await.map(Arc::new).map_err(Problem::from);
-        let kept_for = match result {
-            Ok(_) => (began.elapsed() * KEPT_FOR).min(LONGEST_KEPT),
-            // Long enough for a page that is waiting to show it.
-            Err(_) => began.elapsed().min(2 * LONGEST_WAIT),
-        };
-        let is_stored = under_way.0.send_if_modified(|state| {
-            let is_current = !std::mem::take(&mut state.is_outdated);
-            if is_current {
-                state.latest = Some(Reading { result, began, expires: Instant::now() + kept_for });
-            }
-            is_current
-        });
-        if is_stored {
-            return;
-        }
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

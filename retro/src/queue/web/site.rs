@@ -29,7 +29,7 @@ impl Site {
         Arc::new(Self {
             census: Cached::new(&reader, |store| Box::pin(census::read(store))),
             groups: Cached::new(&reader, |store| Box::pin(groups::read(store, None))),
-            answers: Answers::default(),
+            answers: Answers::new(),
             queue,
             reader,
             is_read_only,
