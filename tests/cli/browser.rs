@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use axum::Router;
+use axum::response::Redirect;
 use retro::queue::{Job, JobState, Queue, Schedule, Worker};
+use retro_tests::free_port;
 use retro_tests::store::{Running, Store, start};
 use serde_json::json;
+use tokio::net::TcpListener;
 
-use crate::chromium::Browser;
+use crate::chromium::{Browser, Device};
 use crate::web::Server;
 
 const MARKUP: &str = r#""'></title></pre><x-stored onclick=f()><script>f()</script>&amp;"#;
@@ -28,8 +32,8 @@ async fn hostile(error: Option<String>) -> anyhow::Result<String> {
     }
 }
 
-/// Jobs 1 to 3 died of one cause, 4 and 5 of another, and 6 of a third. 7 has succeeded, and 8 is
-/// due tomorrow.
+/// Jobs 1 to 3 died of one cause, 4 and 5 of another, and 6 of a third. 7 has succeeded, and 8 and 9
+/// are due tomorrow.
 async fn populate(store: &Store) -> (Queue, Running) {
     let queue = store.open().await;
     let errors = ["down 1", "down 2", "down 3", "gone", "gone", "odd"].map(|it| Some(marked(it)));
@@ -37,6 +41,7 @@ async fn populate(store: &Store) -> (Queue, Running) {
     let jobs = queue.enqueue_all(jobs).await.unwrap();
     let later = Job::named(marked("task"), json!({ marked("key"): marked("value") }));
     queue.enqueue(later.unique(MARKUP).delay(Duration::from_secs(86_400))).await.unwrap();
+    queue.enqueue(hostile::job(None).delay(Duration::from_secs(86_400))).await.unwrap();
     let yearly = Schedule::cron("0 0 1 1 *", "UTC").unwrap();
     let worker = Worker::new(&queue).register(hostile::handler());
     let running = start(worker.schedule(marked("schedule"), yearly, hostile::job(None)));
@@ -51,7 +56,7 @@ async fn shows(browser: &Browser, selector: &str, words: &str) {
     browser.sees(selector, words).await;
     let strays = "document.querySelectorAll('x-stored, [onclick], script:not([src])').length";
     assert_eq!(browser.evaluate(strays).await, 0, "{selector}");
-    let fits = "document.documentElement.scrollWidth <= innerWidth";
+    let fits = "document.documentElement.scrollWidth <= document.documentElement.clientWidth";
     assert_eq!(browser.evaluate(fits).await, true, "the page with {selector} is too wide");
 }
 
@@ -113,14 +118,16 @@ async fn pauses(browser: &Browser, queue: &Queue) {
 }
 
 async fn changes_jobs(browser: &Browser, queue: &Queue) {
-    for (id, label, notice) in
-        [(8, "Cancel", "Cancelled the job"), (6, "Replay", "Replayed the job")]
-    {
+    for (id, label, notice) in [
+        (8, "Cancel", "Cancelled the job"),
+        (6, "Replay", "Replayed the job"),
+        (9, "Run now", "is due now"),
+    ] {
         browser.fill("#search", &id.to_string()).await;
         browser.press("Find").await;
-        browser.press("Open job").await;
+        browser.press_twice("Open job").await;
         shows(browser, "h1", &format!("Job {id}")).await;
-        browser.press(label).await;
+        browser.press_twice(label).await;
         shows(browser, "#notice", notice).await;
     }
     assert_eq!(
@@ -129,61 +136,101 @@ async fn changes_jobs(browser: &Browser, queue: &Queue) {
     );
 
     browser.press("Dead letters").await;
-    browser.press("Replay 3").await;
+    browser.press_twice("Replay 3").await;
     shows(browser, "#notice", "Replayed 3 dead letters").await;
     for (answer, words, dead) in
-        [("Keep them", "2 jobs died", 2), ("Delete 2", "No dead letters", 0)]
+        [("Keep them", "2 jobs died", 2), ("Delete 2", "Purged 2 dead letters", 0)]
     {
-        browser.press("Purge").await;
+        browser.press_twice("Purge").await;
         shows(browser, "h1", "Delete 2 dead letters for good?").await;
         shows(browser, "main", &marked("gone")).await;
         // Without the tick, a second tap that lands on the button deletes nothing.
         browser.press("Delete 2").await;
         browser.click("//input[@type='checkbox']").await;
         assert_eq!(count(queue, JobState::Dead).await, 2);
-        browser.press(answer).await;
-        shows(browser, "main", words).await;
+        browser.press_twice(answer).await;
+        shows(browser, "body", words).await;
         assert_eq!(count(queue, JobState::Dead).await, dead);
     }
 
     browser.press("Overview").await;
-    browser.press("Resume").await;
+    browser.press_twice("Resume").await;
     shows(browser, "#notice", "Resumed the task").await;
     shows(browser, ".tiles", "4 dead").await;
+    browser.press_twice("Pause").await;
+    shows(browser, "#notice", "Paused the task").await;
+    assert_eq!(queue.stats().await.unwrap().iter().filter(|task| task.is_paused()).count(), 1);
+
+    browser.fill("#search", "6").await;
+    browser.press("Find").await;
+    browser.press("Open job").await;
+    browser.press_twice("Purge").await;
+    shows(browser, "h1", "Delete job 6 for good?").await;
+    browser.click("//input[@type='checkbox']").await;
+    browser.press_twice("Delete it").await;
+    shows(browser, "#notice", "Purged 1 dead letter.").await;
+    assert_eq!(count(queue, JobState::Dead).await, 3);
 }
 
-async fn every_page_and_action(store: Store) {
+/// Each reason is said on the screen, also when the page is scrolled down.
+async fn goes_stale(browser: &Browser, store: &Store, server: Server) {
+    let warns = async |id: &str, words: &str| {
+        shows(browser, id, words).await;
+        browser.evaluate("scrollTo(0, 9999)").await;
+        let edges = format!(
+            "(it => it.top >= 0 && it.top < innerHeight)(document.querySelector('{id}').getBoundingClientRect())"
+        );
+        assert_eq!(browser.evaluate(&edges).await, true, "{id}");
+    };
+    browser.press("Overview").await;
+    shows(browser, "h1", "Overview").await;
+    if store.cluster.is_some() {
+        store.outage(shows(browser, "h1", "The database is unavailable")).await;
+        shows(browser, "h1", "Overview").await;
+    }
+    browser.evaluate("getSelection().selectAllChildren(document.querySelector('h1'))").await;
+    warns("#frozen", "while text is selected").await;
+    browser.evaluate("getSelection().empty()").await;
+    let address = server.pages.url.replace("http://", "");
+    drop(server);
+    warns("#offline", "not answering").await;
+
+    // An application's login sends a visitor whose session has expired elsewhere.
+    let login = Router::new().fallback(async || Redirect::to("/login"));
+    tokio::spawn(axum::serve(TcpListener::bind(address).await.unwrap(), login).into_future());
+    warns("#signed-out", "Sign in again").await;
+}
+
+async fn every_page_and_action(store: Store, device: Device) {
     let (queue, running) = populate(&store).await;
-    let (server, browser) = (Server::start(&store, &[], None), Browser::start().await);
+    let server = Server::start_at(&store, free_port(), &[], None);
+    let browser = Browser::start(device).await;
     browser.open(&server.link).await;
     assert_eq!(browser.evaluate("document.URL").await, format!("{}/", server.pages.url));
+    assert_eq!(browser.evaluate("innerWidth <= 390").await, device == Device::Phone);
     let inline = "(document.body.append(Object.assign(document.createElement('script'),
         { text: 'window.hasRun = true' })), window.hasRun === true)";
     assert_eq!(browser.evaluate(inline).await, false);
-    for width in [400, 1_280] {
-        browser.resize(width).await;
-        reads_everything(&browser).await;
-    }
+    reads_everything(&browser).await;
     pauses(&browser, &queue).await;
     changes_jobs(&browser, &queue).await;
     running.stop().await.unwrap();
-
-    if store.cluster.is_some() {
-        store.outage(shows(&browser, "h1", "The database is unavailable")).await;
-        shows(&browser, "h1", "Overview").await;
-    }
-    drop(server);
-    shows(&browser, "#offline", "out of date").await;
+    goes_stale(&browser, &store, server).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Chromium"]
-async fn on_sqlite() {
-    every_page_and_action(Store::sqlite()).await;
+macro_rules! on_each {
+    ($($name:ident: $store:ident, $device:ident;)*) => {$(
+        #[tokio::test(flavor = "multi_thread")]
+        #[ignore = "needs Chromium and PostgreSQL"]
+        async fn $name() {
+            every_page_and_action(Store::$store(), Device::$device).await;
+        }
+    )*};
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Chromium and PostgreSQL"]
-async fn on_postgres() {
-    every_page_and_action(Store::postgres()).await;
+on_each! {
+    on_sqlite_at_a_desk: sqlite, Desktop;
+    on_sqlite_on_a_phone: sqlite, Phone;
+    on_postgres_at_a_desk: postgres, Desktop;
+    on_postgres_on_a_phone: postgres, Phone;
 }

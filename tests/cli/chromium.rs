@@ -4,8 +4,11 @@ use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use fantoccini::actions::{InputSource, KeyAction, KeyActions};
+use fantoccini::actions::{
+    InputSource, KeyAction, KeyActions, MouseActions, PointerAction, TouchActions,
+};
 use fantoccini::key::Key;
 use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -25,7 +28,14 @@ const FLAGS: [&str; 9] = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Device {
+    Desktop,
+    Phone,
+}
+
 pub struct Browser {
+    device: Device,
     client: Client,
     _driver: Driver,
 }
@@ -48,7 +58,7 @@ impl Browser {
     /// # Panics
     ///
     /// If Chromium is not installed, so that its tests fail rather than pass without it.
-    pub async fn start() -> Self {
+    pub async fn start(device: Device) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
         let mut command = Command::new("chromedriver");
         command.arg(format!("--port={port}")).env("TMPDIR", folder.path());
@@ -63,11 +73,16 @@ impl Browser {
         flags.extend(
             (driver.folder.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"),
         );
-        let options = [("goog:chromeOptions".to_owned(), json!({ "args": flags }))];
+        let mut options = json!({ "args": flags });
+        if device == Device::Phone {
+            options["mobileEmulation"] =
+                json!({ "deviceMetrics": { "width": 390, "height": 700, "touch": true } });
+        }
+        let options = [("goog:chromeOptions".to_owned(), options)];
         let mut builder = ClientBuilder::new(HttpConnector::new());
         builder.capabilities(options.into_iter().collect());
         let client = builder.connect(&format!("http://127.0.0.1:{port}")).await.unwrap();
-        Self { client, _driver: driver }
+        Self { device, client, _driver: driver }
     }
 
     pub async fn open(&self, url: &str) {
@@ -100,7 +115,44 @@ impl Browser {
 
     /// Clicks the first link or button whose label starts so.
     pub async fn press(&self, label: &str) {
-        self.click(&format!("(//a | //button)[starts-with(normalize-space(), '{label}')]")).await;
+        self.click(&labelled(label)).await;
+    }
+
+    /// A double click or a double tap, whose second half lands on whatever is there by then.
+    pub async fn press_twice(&self, label: &str) {
+        let script = "const control = document.evaluate(arguments[0], document).iterateNext();
+            control.scrollIntoView({ block: 'center' });
+            const box = control.getBoundingClientRect(), [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
+            return control.contains(document.elementFromPoint(x, y)) ? [x, y] : null";
+        let mut middle = None::<(f64, f64)>;
+        eventually(&format!("{label} can be pressed"), async || {
+            let found = self.client.execute(script, vec![labelled(label).into()]).await;
+            middle = found.ok().and_then(|found| serde_json::from_value(found).ok());
+            middle.is_some()
+        })
+        .await;
+        let (x, y) = middle.unwrap();
+        let press = || [PointerAction::Down { button: 0 }, PointerAction::Up { button: 0 }];
+        let aim = || PointerAction::MoveTo { duration: None, x, y };
+        let pause = PointerAction::Pause { duration: Duration::from_millis(100) };
+        let steps = [aim()].into_iter().chain(press()).chain([pause, aim()]).chain(press());
+        let pressed = match self.device {
+            Device::Desktop => {
+                self.client
+                    .perform_actions(
+                        steps.fold(MouseActions::new("mouse".into()), InputSource::then),
+                    )
+                    .await
+            }
+            Device::Phone => {
+                self.client
+                    .perform_actions(
+                        steps.fold(TouchActions::new("finger".into()), InputSource::then),
+                    )
+                    .await
+            }
+        };
+        pressed.unwrap();
     }
 
     pub async fn fill(&self, selector: &str, text: &str) {
@@ -131,9 +183,8 @@ impl Browser {
             .then(KeyAction::Up { value: key.into() });
         self.client.perform_actions(keys).await.unwrap();
     }
+}
 
-    pub async fn resize(&self, width: u32) {
-        self.client.set_window_size(width, 900).await.unwrap();
-        eventually("it has that width", async || self.evaluate("innerWidth").await == width).await;
-    }
+fn labelled(label: &str) -> String {
+    format!("(//a | //button)[starts-with(normalize-space(), '{label}')]")
 }

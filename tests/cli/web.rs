@@ -18,9 +18,13 @@ pub struct Server {
 
 impl Server {
     pub fn start(store: &Store, arguments: &[&str], token: Option<&str>) -> Self {
+        Self::start_at(store, 0, arguments, token)
+    }
+
+    pub fn start_at(store: &Store, port: u16, arguments: &[&str], token: Option<&str>) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_retro"));
         command.env("RETRO_URL", &store.url).envs(token.map(|token| ("RETRO_WEB_TOKEN", token)));
-        command.args(["web", "--listen", "127.0.0.1:0"]).args(arguments);
+        command.args(["web", "--listen", &format!("127.0.0.1:{port}")]).args(arguments);
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         let mut line_after =
@@ -41,12 +45,14 @@ impl Drop for Server {
 async fn its_options_reach_the_server() {
     let store = Store::sqlite();
     populate(&store).await;
-    let server = Server::start(&store, &["--read-only", "--host", "queue.example"], Some("secret"));
+    let server =
+        Server::start(&store, &["--read-only", "--host", "queue.example:8443"], Some("secret"));
     let token = ("authorization", "Bearer secret");
     for (method, path, headers, status) in [
         ("GET", "/", &[][..], 401),
         ("GET", "/", &[token], 200),
         ("GET", "/", &[token, ("host", "queue.example")], 200),
+        ("GET", "/", &[token, ("host", "queue.example:8443")], 200),
         ("GET", "/", &[token, ("host", "other.example")], 403),
         ("GET", "/nowhere", &[token], 404),
         ("POST", "/jobs/5/cancel", &[token], 403),
@@ -81,4 +87,16 @@ async fn without_a_token_it_makes_one_of_its_own() {
         let headers = [("authorization", &*format!("Bearer {token}"))];
         assert_eq!(servers[0].pages.send("GET", "/", &headers, "").await.status, status);
     }
+}
+
+/// As a container's first process it would not get a signal that it does not handle.
+#[tokio::test]
+async fn it_handles_a_request_to_terminate() {
+    let store = Store::sqlite();
+    store.open().await;
+    let mut server = Server::start(&store, &[], None);
+    assert_eq!(server.pages.get("/").await.status, 401);
+    let signal = format!("kill -TERM {}", server.process.id());
+    assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    assert_eq!(server.process.wait().unwrap().code(), Some(0));
 }
