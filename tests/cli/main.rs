@@ -245,9 +245,13 @@ async fn purge_deletes_only_what_it_asked_about(store: Store) {
         .await
         .run("UPDATE retro_jobs SET state = 'dead', reason = 'panicked' WHERE id = 4")
         .await;
+    queue.replay(2.into()).await.unwrap();
+    let _running = start(worker(&queue).0);
+    let replayed = queue.handle::<u64>(2.into()).await.unwrap();
+    replayed.wait().await.unwrap_err();
     child.stdin.take().unwrap().write_all(b"y\n").unwrap();
-    assert_eq!(child.wait_with_output().unwrap().stdout, b"purged 3 jobs\n");
-    assert_eq!(queue.dead_ids(None).await.unwrap(), [4.into()]);
+    assert_eq!(child.wait_with_output().unwrap().stdout, b"purged 2 jobs\n");
+    assert_eq!(queue.dead_ids(None).await.unwrap(), [2.into(), 4.into()]);
 }
 
 #[tokio::test]
@@ -377,4 +381,14 @@ async fn a_job_is_found_hastened_and_seen_on_its_worker(store: Store) {
     })
     .await;
     assert_eq!(run_json(url, "show 2")["worker"], run_json(url, "workers")["workers"][0]["id"]);
+}
+
+#[tokio::test]
+async fn an_id_may_be_written_as_the_pages_show_it() {
+    let store = Store::sqlite();
+    store.open().await.enqueue_all(vec![job([]); 1_024]).await.unwrap();
+    for id in ["1024", "#1024", "1,024"] {
+        assert_eq!(run_json(&store.url, &format!("show {id}"))["id"], 1_024, "{id}");
+    }
+    assert_eq!(run(&store.url, "cancel 1,2").status, 2);
 }

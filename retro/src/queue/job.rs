@@ -27,11 +27,14 @@ impl fmt::Display for JobId {
     }
 }
 
+/// It also reads an id as people write one: `#1,024`.
 impl FromStr for JobId {
     type Err = ParseIntError;
 
     fn from_str(text: &str) -> Result<Self, ParseIntError> {
-        text.parse().map(Self)
+        let text = text.trim().trim_start_matches('#');
+        let has_thousands = text.split(',').skip(1).all(|digits| digits.len() == 3);
+        if has_thousands { text.replace(',', "").parse() } else { text.parse() }.map(Self)
     }
 }
 

@@ -78,7 +78,7 @@ async fn run_on(queue: &Queue, command: &Command) -> Outcome {
         Command::Web(options) => serve::serve(queue, options).await.map(|()| Report::Stopped)?,
         Command::List { state, search: Some(text), page: Page { task, after, limit } } => {
             let found = queue.search(text, task.as_deref(), *state, *after, *limit).await?;
-            let offered = match text.trim().trim_start_matches('#').parse() {
+            let offered = match text.parse() {
                 Ok(id) => queue.handle::<()>(id).await.ok().map(|job| job.id()),
                 Err(_) => None,
             };

@@ -68,7 +68,7 @@ impl Visit {
 
     pub fn id(&self, name: &str) -> Result<Option<JobId>, Problem> {
         let parse = |text: &str| {
-            text.trim().trim_start_matches('#').replace(',', "").parse().map_err(|_| {
+            text.parse().map_err(|_| {
                 Problem::bad_request(format!(
                     "{text:?} is not a job's id, which is a whole number."
                 ))
