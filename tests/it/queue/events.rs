@@ -20,9 +20,17 @@ async fn an_event_has_the_attempts_number_in_the_record() {
     running.stop().await.unwrap();
     assert_eq!(record.attempts(), 4);
     assert_eq!(
-        events.take(&["message", "attempt", "error"]),
-        ["retrying 3 flaky", "giving up 4 no", "dead letter no"]
+        events.take(&["job", "message", "attempt", "error"]),
+        ["1 retrying 3 flaky", "1 giving up 4 no", "1 dead letter no"]
     );
+}
+
+#[tokio::test]
+async fn a_panic_names_its_place() {
+    let queue = retro::queue::Queue::open("sqlite::memory:").await.unwrap();
+    let _running = start(worker(&queue).0);
+    let error = super::last_error(&failure(&queue.enqueue(job([Panic])).await.unwrap()).await);
+    assert!(error.contains("as scripted") && error.contains("tests/src/tasks.rs:"), "{error}");
 }
 
 async fn a_result_that_was_not_stored_is_not_reported(store: Store) {

@@ -53,6 +53,11 @@ async fn a_tick_is_skipped_while_the_last_job_is_unfinished(store: Store) {
     eventually("it fires", async || count(&queue).await > 0).await;
     tokio::time::sleep(millis(300)).await;
     assert_eq!(count(&queue).await, 1);
+    let schedule = async || queue.schedules().await.unwrap().remove(0);
+    let before = schedule().await;
+    eventually("another is skipped", async || schedule().await.skipped() > before.skipped()).await;
+    let after = schedule().await;
+    assert_eq!((after.held_by(), after.fired_at()), (Some(1.into()), before.fired_at()));
     assert!(queue.handle::<()>(1.into()).await.unwrap().cancel().await.unwrap());
     eventually("it fires again", async || count(&queue).await == 2).await;
 }

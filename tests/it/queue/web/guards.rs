@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use axum::Router;
 use retro::queue::{Queue, web};
 use retro_tests::pages::Pages;
+use retro_tests::store::Store;
 
 use super::{actions, everything, populate, purge_form, serve, serve_at};
 
@@ -43,6 +44,31 @@ async fn every_link_works_at_any_path_and_no_get_changes_anything() {
 }
 
 #[tokio::test]
+async fn the_path_that_it_is_nested_at_may_end_in_a_slash() {
+    let (queue, _) = populated().await;
+    let site = serve_at(Router::new().nest_service("/admin/queue", web::router(&queue)), "").await;
+    for path in ["/admin/queue", "/admin/queue/"] {
+        site.get(path).await.assert(200, r#"href="/admin/queue/dead""#);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_missing_grant_is_not_called_an_outage() {
+    let store = Store::postgres();
+    populate(&store.open().await).await;
+    store
+        .connect()
+        .await
+        .run("CREATE ROLE reader LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
+        .await;
+    let queue = Queue::open_existing(&store.url.replace("postgres@", "reader@")).await.unwrap();
+    let page = serve(&queue).await.post("/jobs/6/cancel", "").await;
+    page.assert(503, "The database does not allow this");
+    assert_eq!(page.text.matches("permission denied").count(), 1);
+}
+
+#[tokio::test]
 async fn a_post_from_another_site_is_refused() {
     let (queue, group) = populated().await;
     let pages = serve(&queue).await;
@@ -55,7 +81,10 @@ async fn a_post_from_another_site_is_refused() {
         &[("origin", "null")],
     ] {
         for action in actions(&group) {
-            pages.send("POST", &action, headers, &form).await.assert(403, "another site");
+            pages
+                .send("POST", &action, headers, &form)
+                .await
+                .assert(403, "another site. If a proxy");
         }
     }
     assert_eq!(everything(&queue).await, before);
