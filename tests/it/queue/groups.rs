@@ -167,6 +167,26 @@ async fn only_the_listed_are_replayed_and_one_for_each_key(store: Store) {
     assert_eq!(pending.iter().map(|job| job.id().into()).collect::<Vec<i64>>(), [2, 4]);
 }
 
+/// Otherwise errors with nothing in common would each keep their text in memory.
+#[tokio::test]
+async fn past_a_thousand_causes_the_smallest_share_one_group() {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(3);
+    let mut word = || {
+        let number: u8 = random.random_range(0..200);
+        String::from_iter(["bcdfghklmn", "aeiou", "prst"].iter().zip([20, 4, 1]).map(
+            |(letters, unit)| {
+                letters.as_bytes()[usize::from(number / unit) % letters.len()] as char
+            },
+        ))
+    };
+    let mut errors: Vec<String> = (0..2_000).map(|_| [(); 6].map(|()| word()).join(" ")).collect();
+    errors.extend(vec!["the partner is down".to_owned(); 5]);
+    let groups = groups_of(errors).await;
+    assert_eq!(groups.iter().map(|group| group.ids().len()).sum::<usize>(), 2_005);
+    assert_eq!((groups.len(), groups[0].error()), (1_001, "(other errors, of many rare causes)"));
+    assert!(groups.iter().any(|group| group.error() == "the partner is down"));
+}
+
 async fn a_group_spans_many_pages(store: Store) {
     let queue = store.open().await;
     run_all(&queue, (0..2_001).map(|row| fail::job(format!("row {row}")))).await;

@@ -13,6 +13,11 @@ use super::store::{Death, Store};
 use super::{DeadReason, Error, JobId, Queue};
 use crate::queue::store::error::StoreResult;
 
+/// Nobody reads more groups of one kind than this, and each keeps a text in memory.
+const MOST_CAUSES: usize = 1_000;
+/// The text of the group that has the rest.
+const RARE: &str = "(other errors, of many rare causes)";
+
 /// The dead letters of one task that have the same reason and rule, and the same last error but for the
 /// words that vary from job to job.
 #[derive(Clone, Debug)]
@@ -66,7 +71,8 @@ impl DeadGroup {
 impl Queue {
     /// Groups the dead letters of one task, or of all, by their cause. The largest group is first.
     ///
-    /// A word that takes many values varies, and a few values that recur tell causes apart. It reads every dead letter.
+    /// A word that takes many values varies, and a few values that recur tell causes apart. Past 1,000
+    /// causes of one task, reason and rule, the smallest share one group. It reads every dead letter.
     ///
     /// # Errors
     ///
@@ -91,7 +97,7 @@ pub(super) async fn read(store: &Store, task: Option<&str>) -> StoreResult<Vec<D
     let mut kinds = HashMap::<Kind, Vec<Letter>>::new();
     let add = |Death { id, task, reason, rule, first_at, at, chain }: Death<'_>| {
         let (text, words) = words::split(&chain);
-        let words = words.into_iter().map(|word| Word::of(&text[word])).collect();
+        let words = words.iter().map(|word| Word::of(&text[word.clone()])).collect();
         kinds.entry((task.to_owned(), reason, rule)).or_default().push(Letter {
             id,
             first_at,
@@ -102,13 +108,22 @@ pub(super) async fn read(store: &Store, task: Option<&str>) -> StoreResult<Vec<D
     store.for_each_death(task, add).await?;
 
     // No text was kept, so that of one member of each group is read again.
-    let mut by_example = HashMap::new();
+    let (mut groups, mut by_example) = (Vec::new(), HashMap::new());
     for (kind, letters) in kinds {
-        for cause in causes::sort(&letters.iter().map(|letter| &*letter.words).collect::<Vec<_>>())
-        {
-            let (group, varies) =
-                group(&kind, cause.iter().map(|&member| &letters[member]).collect());
+        let mut causes =
+            causes::sort(&letters.iter().map(|letter| &*letter.words).collect::<Vec<_>>());
+        causes.sort_unstable_by(|one, other| {
+            other.len().cmp(&one.len()).then_with(|| one.iter().min().cmp(&other.iter().min()))
+        });
+        let rare: Vec<usize> = causes.drain(causes.len().min(MOST_CAUSES)..).flatten().collect();
+        let members = |cause: &[usize]| cause.iter().map(|&member| &letters[member]).collect();
+        for cause in causes {
+            let (group, varies) = group(&kind, members(&cause));
             by_example.insert(group.ids[0].0, (group, varies));
+        }
+        if !rare.is_empty() {
+            let group = DeadGroup::new(&kind, RARE.as_bytes(), members(&rare));
+            groups.push(DeadGroup { error: RARE.to_owned(), ..group });
         }
     }
     let examples: Vec<i64> = by_example.keys().copied().collect();
@@ -120,43 +135,51 @@ pub(super) async fn read(store: &Store, task: Option<&str>) -> StoreResult<Vec<D
         group.error = text;
     };
     store.for_these_deaths(&examples, describe).await?;
-    let mut groups: Vec<_> = by_example.into_values().map(|(group, _)| group).collect();
+    groups.extend(by_example.into_values().map(|(group, _)| group));
     groups.sort_by_key(|group| Reverse((group.ids.len(), group.last_at, group.ids[0])));
     Ok(groups)
 }
 
 /// A group without its text, and for each word whether it varies.
-fn group((task, reason, rule): &Kind, mut members: Vec<&Letter>) -> (DeadGroup, Vec<bool>) {
+fn group(kind: &Kind, mut members: Vec<&Letter>) -> (DeadGroup, Vec<bool>) {
     members.sort_unstable_by_key(|letter| letter.id);
     let (example, is_alone) = (&members[0].words, members.len() == 1);
     let differs = |(position, word): (usize, &Word)| {
         members.iter().any(|it| it.words.get(position) != Some(word))
     };
     let differs: Vec<bool> = example.iter().enumerate().map(differs).collect();
-    // A task's name has no NUL, so two causes never run together.
-    let names = [
-        task.as_str(),
-        reason.map_or("", DeadReason::name),
-        rule.as_deref().unwrap_or_default(),
-        "",
-    ];
-    let mut cause = names.join("\0").into_bytes();
+    let mut cause = Vec::new();
     for (word, differs) in example.iter().zip(&differs) {
         let may_vary = *differs || (is_alone && word.shape() == Shape::Id);
         cause.extend(if may_vary { Word::VARIABLE.0 } else { word.0 }.to_le_bytes());
     }
-    let group = DeadGroup {
-        key: format!("{:016x}", fnv(&cause)),
-        task: task.clone(),
-        reason: *reason,
-        error: String::new(),
-        first_at: members.iter().map(|letter| letter.first_at).min().unwrap_or_default(),
-        last_at: members.iter().map(|letter| letter.at).max().unwrap_or_default(),
-        ids: members.iter().map(|letter| letter.id).collect(),
-    };
     let varies = example
         .iter()
         .zip(differs)
         .map(|(word, differs)| differs || (!is_alone && *word == Word::VARIABLE));
-    (group, varies.collect())
+    let varies = varies.collect();
+    (DeadGroup::new(kind, &cause, members), varies)
+}
+
+impl DeadGroup {
+    /// It has no text yet. `cause` tells it from the other groups of its kind.
+    fn new((task, reason, rule): &Kind, cause: &[u8], mut members: Vec<&Letter>) -> Self {
+        members.sort_unstable_by_key(|letter| letter.id);
+        // A task's name has no NUL, so two causes never run together.
+        let names = [
+            task.as_str(),
+            reason.map_or("", DeadReason::name),
+            rule.as_deref().unwrap_or_default(),
+            "",
+        ];
+        Self {
+            key: format!("{:016x}", fnv(&[names.join("\0").as_bytes(), cause].concat())),
+            task: task.clone(),
+            reason: *reason,
+            error: String::new(),
+            first_at: members.iter().map(|letter| letter.first_at).min().unwrap_or_default(),
+            last_at: members.iter().map(|letter| letter.at).max().unwrap_or_default(),
+            ids: members.iter().map(|letter| letter.id).collect(),
+        }
+    }
 }
