@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// Words past these are not compared. Texts of one cause are cut to length at different words.
 const MOST_IN_A_LINK: usize = 40;
-const MOST_WORDS: usize = 64;
+const MOST_WORDS: usize = 56;
 /// As in `Tue, 29 Dec 2026 07:00:01 GMT`.
 const HTTP_DATE: &[u8] = b"Aaa, 00 Aaa 0000 00:00:00 GMT";
 
