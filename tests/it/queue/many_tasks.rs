@@ -90,8 +90,11 @@ async fn many_names_cost_little_more_than_one() {
 /// How many jobs share a claim varies with the machine's load, so it allows for some more.
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn many_limited_names_take_no_more_statements_than_ten() {
+async fn many_limited_names_cost_little_more_than_ten() {
     let (ten, many) = (cost_of_a_drain(10, 100).await, cost_of_a_drain(200, 100).await);
     println!("ten names: {ten:.2?}, 200: {many:.2?}");
-    assert!(many.statements <= 1.5 * ten.statements, "{ten:?} {many:?}");
+    assert!(
+        many.statements <= 1.5 * ten.statements && many.buffers <= 2.5 * ten.buffers,
+        "{ten:?} {many:?}"
+    );
 }

@@ -96,16 +96,13 @@ impl<'a, 't> Claiming<'a, 't> {
     }
 
     async fn round(&mut self, mut lanes: Vec<LaneKey>) -> StoreResult<()> {
+        // Reading a lane that can get no slot would only lock its jobs.
+        lanes.truncate(self.jobs_wanted(&lanes));
         let mut rooms = self.rooms(lanes.iter().map(|key| key.task)).await?;
         self.sort_into_partitions(&mut lanes, &mut rooms).await?;
         lanes.retain(|key| rooms[&key.task] > 0);
 
-        let mut wanted = self.claim.most - self.jobs.len();
-        if lanes.iter().any(|key| !self.turns.tasks[key.task].may_fetch_ahead()) {
-            // One more than there are slots for shows whether fetching ahead must stop.
-            wanted = wanted.min(self.claim.free.saturating_sub(self.jobs.len()) + 1);
-        }
-        let share = wanted.div_ceil(lanes.len().max(1));
+        let share = self.jobs_wanted(&lanes).div_ceil(lanes.len().max(1));
         let mut draw = |key: &LaneKey| {
             let room = rooms.entry(key.task).or_default();
             let jobs = share.min(*room);
@@ -116,6 +113,15 @@ impl<'a, 't> Claiming<'a, 't> {
         let offers = self.offers(&shares).await?;
         let jobs = self.accept(offers);
         self.take(jobs).await
+    }
+
+    fn jobs_wanted(&self, lanes: &[LaneKey]) -> usize {
+        let wanted = self.claim.most - self.jobs.len();
+        if lanes.iter().all(|key| self.turns.tasks[key.task].may_fetch_ahead()) {
+            return wanted;
+        }
+        // One more than there are slots for shows whether fetching ahead must stop.
+        wanted.min(self.claim.free.saturating_sub(self.jobs.len()) + 1)
     }
 
     /// In the order of `shares`.
