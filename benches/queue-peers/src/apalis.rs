@@ -1,7 +1,6 @@
 //! apalis, tuned. Its index on `lock_by` is dropped: given one, the planner acknowledges a batch by
-//! reading every job that the worker has ever held, and a drain takes a minute.
+//! reading every job that the worker has ever held, and a drain takes a minute. All tasks share one worker.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use apalis::prelude::*;
@@ -11,11 +10,11 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{PgPool, SqlitePool};
 
-use crate::contender::{RAN, enqueue_rate, time};
+use crate::contender::{Filled, enqueue_rate};
+use crate::load::{Load, Payload};
 
-async fn nothing(_number: usize) -> Result<(), BoxDynError> {
-    RAN.fetch_add(1, Relaxed);
-    Ok(())
+async fn attempt(payload: Payload) -> Result<Option<usize>, BoxDynError> {
+    Ok(payload.attempt()?)
 }
 
 async fn postgres(url: &str) -> anyhow::Result<PgPool> {
@@ -36,16 +35,19 @@ async fn sqlite(url: &str, connections: u32) -> anyhow::Result<SqlitePool> {
     Ok(SqlitePoolOptions::new().max_connections(connections).connect_with(options).await?)
 }
 
-pub async fn drain(
+pub async fn fill(
     url: &str,
-    jobs: usize,
+    (load, count): (Load, usize),
     concurrency: usize,
     fetch: usize,
-) -> anyhow::Result<Duration> {
+) -> anyhow::Result<Filled> {
     macro_rules! run {
         ($storage:expr, $table:literal) => {{
             let mut storage = $storage;
-            storage.push_bulk((0..jobs).collect::<Vec<usize>>()).await?;
+            let jobs: Vec<Payload> = load.jobs(count).map(|(_, payload)| payload).collect();
+            for jobs in jobs.chunks(100_000) {
+                storage.push_bulk(jobs.to_vec()).await?;
+            }
             let storage = storage.poll_with_interval(Duration::from_millis(1));
             let worker = WorkerBuilder::new("bench").backend(storage).concurrency(concurrency);
             let unfinished = concat!(
@@ -53,7 +55,7 @@ pub async fn drain(
                 $table,
                 " WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1"
             );
-            time(url, jobs, unfinished, worker.build(nothing).run()).await
+            Filled::until_none(url, unfinished, worker.build(attempt).run()).await
         }};
     }
     if url.starts_with("sqlite") {

@@ -1,13 +1,18 @@
 //! One drain, timed the same way for every queue.
 
 use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
 use tempfile::TempDir;
+use tokio::sync::Mutex;
 
-/// Every no-op job adds one.
+use crate::load::Load;
+
+/// Every attempt adds one.
 pub static RAN: AtomicUsize = AtomicUsize::new(0);
 
 pub enum Database {
@@ -49,6 +54,7 @@ pub enum Contender {
     Retro { concurrency: usize, fetches_ahead: bool },
     Apalis { concurrency: usize, fetch: usize },
     Graphile { concurrency: usize, fetch: usize },
+    Awa { concurrency: usize, fetch: usize },
 }
 
 impl Contender {
@@ -68,25 +74,34 @@ impl Contender {
                     .map(|(concurrency, fetch)| Self::Graphile { concurrency, fetch })
                     .collect(),
             );
+            // It fetches only for free slots, so it needs many. Larger batches slow it threefold.
+            let awa = [(1_024, 256), (1_024, 512), (4_096, 256), (4_096, 512)];
+            peers.push(awa.map(|(concurrency, fetch)| Self::Awa { concurrency, fetch }).to_vec());
         }
         peers
     }
 
-    /// Each drain has a runtime of its own, so that nothing of it is left running in the next.
-    pub fn drain(self, database: &Database, jobs: usize) -> anyhow::Result<Duration> {
-        tokio::runtime::Runtime::new()?.block_on(async {
-            let (url, _folder) = database.fresh("drain").await?;
-            match self {
-                Self::Retro { concurrency, fetches_ahead } => {
-                    crate::ours::drain(&url, jobs, concurrency, fetches_ahead).await
-                }
-                Self::Apalis { concurrency, fetch } => {
-                    crate::apalis::drain(&url, jobs, concurrency, fetch).await
-                }
-                Self::Graphile { concurrency, fetch } => {
-                    crate::graphile::drain(&url, jobs, concurrency, fetch).await
-                }
+    pub async fn fill(self, url: &str, jobs: (Load, usize)) -> anyhow::Result<Filled> {
+        match self {
+            Self::Retro { concurrency, fetches_ahead } => {
+                crate::ours::fill(url, jobs, concurrency, fetches_ahead).await
             }
+            Self::Apalis { concurrency, fetch } => {
+                crate::apalis::fill(url, jobs, concurrency, fetch).await
+            }
+            Self::Graphile { concurrency, fetch } => {
+                crate::graphile::fill(url, jobs, concurrency, fetch).await
+            }
+            Self::Awa { concurrency, fetch } => {
+                crate::awa::fill(url, jobs, concurrency, fetch).await
+            }
+        }
+    }
+
+    pub fn drain(self, database: &Database, jobs: (Load, usize)) -> anyhow::Result<Duration> {
+        crate::run(async {
+            let (url, _folder) = database.fresh("drain").await?;
+            self.fill(&url, jobs).await?.time(jobs.1).await
         })
     }
 }
@@ -105,6 +120,9 @@ impl fmt::Display for Contender {
             }
             Self::Graphile { concurrency, fetch } => {
                 write!(f, "graphile_worker, {concurrency} slots, fetching {fetch}")
+            }
+            Self::Awa { concurrency, fetch } => {
+                write!(f, "awa, {concurrency} slots, fetching {fetch}")
             }
         }
     }
@@ -140,31 +158,79 @@ impl Observer {
     }
 }
 
-/// The time from starting `worker` until every job has run and `unfinished` finds no row.
-pub async fn time<T>(
+type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+/// A queue with its jobs, and a worker that has not started.
+pub struct Filled {
+    worker: Boxed<()>,
+    is_recorded: Box<dyn Fn() -> Boxed<anyhow::Result<bool>>>,
+}
+
+impl Filled {
+    pub fn new<F>(
+        worker: impl Future + Send + 'static,
+        is_recorded: impl Fn() -> F + 'static,
+    ) -> Self
+    where
+        F: Future<Output = anyhow::Result<bool>> + Send + 'static,
+    {
+        let worker = Box::pin(async move { drop(worker.await) });
+        Self { worker, is_recorded: Box::new(move || Box::pin(is_recorded())) }
+    }
+
+    /// Every result is recorded once `unfinished` finds no row.
+    pub async fn until_none(
+        url: &str,
+        unfinished: &'static str,
+        worker: impl Future + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        let observer = Arc::new(Mutex::new(Observer::connect(url).await?));
+        Ok(Self::new(worker, move || {
+            let observer = Arc::clone(&observer);
+            async move { Ok(observer.lock().await.number(unfinished).await?.is_none()) }
+        }))
+    }
+
+    /// The time from the worker's start until every job has run and is recorded. The query that shows
+    /// that is not counted, as it costs some queues more than others.
+    pub async fn time(self, jobs: usize) -> anyhow::Result<Duration> {
+        RAN.store(0, Relaxed);
+        let start = Instant::now();
+        let _worker = tokio::spawn(self.worker);
+        loop {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            let (took, ran) = (start.elapsed(), RAN.load(Relaxed));
+            anyhow::ensure!(took < Duration::from_secs(120), "stuck after {ran} jobs");
+            if ran >= jobs && (self.is_recorded)().await? {
+                return Ok(took);
+            }
+        }
+    }
+
+    /// The rate at which each `stage` of jobs starts, until the last or until `limit` is over.
+    pub async fn stages(self, stage: usize, stages: usize, limit: Duration) -> Vec<f64> {
+        RAN.store(0, Relaxed);
+        let (end, mut rates) = (Instant::now() + limit, Vec::new());
+        let _worker = tokio::spawn(self.worker);
+        while rates.len() < stages && Instant::now() < end {
+            let (start, before) = (Instant::now(), RAN.load(Relaxed));
+            while RAN.load(Relaxed) < (rates.len() + 1) * stage && Instant::now() < end {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+            rates.push((RAN.load(Relaxed) - before) as f64 / start.elapsed().as_secs_f64());
+        }
+        rates
+    }
+}
+
+/// The time that `worker` takes over `jobs` that are stored already.
+pub async fn time(
     url: &str,
     jobs: usize,
     unfinished: &'static str,
-    worker: impl Future<Output = T> + Send + 'static,
-) -> anyhow::Result<Duration>
-where
-    T: Send + 'static,
-{
-    let mut observer = Observer::connect(url).await?;
-    RAN.store(0, Relaxed);
-    let start = Instant::now();
-    let _worker = tokio::spawn(worker);
-    loop {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-        anyhow::ensure!(
-            start.elapsed() < Duration::from_secs(120),
-            "stuck after {} jobs",
-            RAN.load(Relaxed)
-        );
-        if RAN.load(Relaxed) >= jobs && observer.number(unfinished).await?.is_none() {
-            return Ok(start.elapsed());
-        }
-    }
+    worker: impl Future + Send + 'static,
+) -> anyhow::Result<Duration> {
+    Filled::until_none(url, unfinished, worker).await?.time(jobs).await
 }
 
 /// Jobs a second, while `clients` tasks each call `enqueue` one job at a time.

@@ -131,7 +131,7 @@ pub fn neighbours(database: &Database) -> anyhow::Result<()> {
 }
 
 /// Of all processes, so that the server's are included.
-fn busy_seconds() -> anyhow::Result<f64> {
+pub fn busy_seconds() -> anyhow::Result<f64> {
     let stat = std::fs::read_to_string("/proc/stat")?;
     let ticks = stat.split_whitespace().skip(1).take(3).map(str::parse::<f64>);
     Ok(ticks.sum::<Result<f64, _>>()? / 100.0)

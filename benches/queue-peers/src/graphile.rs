@@ -1,52 +1,60 @@
-use std::sync::atomic::Ordering::Relaxed;
+//! graphile_worker, with its local queue, and with completions recorded in batches.
+
 use std::time::Duration;
 
 use graphile_worker::{
-    IntoTaskHandlerResult, JobSpec, LocalQueueConfig, TaskHandler, WorkerContext, WorkerOptions,
+    IntoTaskHandlerResult, JobSpec, LocalQueueConfig, RawJobSpec, TaskHandler, WorkerContext,
+    WorkerOptions,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::contender::{RAN, enqueue_rate, time};
+use crate::contender::{Filled, enqueue_rate};
+use crate::load::{Load, Payload, TASKS};
+
+/// It waits seconds before a retry, so the drain ends without those that are not due yet.
+const DUE: &str = "SELECT CAST(1 AS BIGINT) FROM graphile_worker._private_jobs WHERE attempts = 0 OR locked_at IS NOT NULL LIMIT 1";
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Nothing {
-    number: usize,
-}
+#[serde(transparent)]
+struct Task<const N: usize>(Payload);
 
-impl TaskHandler for Nothing {
-    const IDENTIFIER: &'static str = "nothing";
+impl<const N: usize> TaskHandler for Task<N> {
+    const IDENTIFIER: &'static str = TASKS[N];
 
     async fn run(self, _: WorkerContext) -> impl IntoTaskHandlerResult {
-        RAN.fetch_add(1, Relaxed);
-        Ok::<(), String>(())
+        self.0.attempt().map(drop)
     }
 }
 
-pub async fn drain(
+pub async fn fill(
     url: &str,
-    count: usize,
+    (load, count): (Load, usize),
     concurrency: usize,
     prefetch: usize,
-) -> anyhow::Result<Duration> {
-    let worker = WorkerOptions::default()
+) -> anyhow::Result<Filled> {
+    let mut options = WorkerOptions::default()
         .database_url(url)
         .concurrency(concurrency)
         .local_queue(LocalQueueConfig::default().with_size(prefetch))
         .complete_job_batch_delay(Duration::from_millis(1))
+        .fail_job_batch_delay(Duration::from_millis(1))
         .listen_os_shutdown_signals(false)
-        .define_job::<Nothing>()
-        .init()
-        .await?;
-    let spec = JobSpec::default();
-    let jobs: Vec<_> = (0..count).map(|number| (Nothing { number }, &spec)).collect();
-    worker.create_utils().add_jobs(&jobs).await?;
-    time(
-        url,
-        count,
-        "SELECT CAST(1 AS BIGINT) FROM graphile_worker._private_jobs LIMIT 1",
-        async move { worker.run().await },
-    )
-    .await
+        .define_job::<Task<0>>();
+    macro_rules! define {
+        ($($task:literal)*) => { options$(.define_job::<Task<$task>>())* };
+    }
+    if load == Load::Likely {
+        options = define!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
+    }
+    let (worker, mut jobs) = (options.init().await?, Vec::new());
+    for (task, payload) in load.jobs(count) {
+        let (payload, spec) = (serde_json::to_value(payload)?, JobSpec::default());
+        jobs.push(RawJobSpec { identifier: task.to_owned(), payload, spec });
+    }
+    for jobs in jobs.chunks(100_000) {
+        worker.create_utils().add_raw_jobs(jobs).await?;
+    }
+    Filled::until_none(url, DUE, async move { worker.run().await }).await
 }
 
 pub async fn enqueue(url: &str, clients: usize) -> anyhow::Result<f64> {
@@ -54,10 +62,11 @@ pub async fn enqueue(url: &str, clients: usize) -> anyhow::Result<f64> {
         .database_url(url)
         .max_pg_conn(32)
         .listen_os_shutdown_signals(false);
-    let utils = std::sync::Arc::new(worker.define_job::<Nothing>().init().await?.create_utils());
+    let utils = std::sync::Arc::new(worker.define_job::<Task<0>>().init().await?.create_utils());
     let add = move |number| {
         let utils = std::sync::Arc::clone(&utils);
-        async move { Ok(utils.add_job(Nothing { number }, JobSpec::default()).await.map(drop)?) }
+        let job = Task::<0>(Payload { number, text: String::new() });
+        async move { Ok(utils.add_job(job, JobSpec::default()).await.map(drop)?) }
     };
     enqueue_rate(clients, add).await
 }

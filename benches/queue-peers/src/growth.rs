@@ -11,13 +11,13 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::contender::{Contender, Database, Observer, RAN, time};
+use crate::load::Load;
 use crate::median;
 use crate::ours::{RUNNING, kilobytes, nothing};
 
-/// One process enqueues, works and prunes.
+/// One process enqueues, works and prunes, for five minutes.
 pub async fn steady(database: &Database) -> anyhow::Result<()> {
-    const JOBS: usize = 2_000_000;
-    const STAGE: usize = JOBS / 5;
+    const STAGE: Duration = Duration::from_secs(30);
     let (url, _folder) = database.fresh("steady").await?;
     let (queue, mut observer) = (Queue::open(&url).await?, Observer::connect(&url).await?);
     let size = match database {
@@ -31,7 +31,7 @@ pub async fn steady(database: &Database) -> anyhow::Result<()> {
     let worker = Worker::new(&queue).register(nothing::handler()).retention(Duration::from_secs(1));
     tasks.spawn(worker.run(CancellationToken::new()));
     tasks.spawn(async move {
-        for enqueued in (0..JOBS).step_by(2_000) {
+        for enqueued in (0..).step_by(2_000) {
             while enqueued > RAN.load(Relaxed) + 10_000 {
                 sleep(Duration::from_millis(2)).await;
             }
@@ -39,14 +39,11 @@ pub async fn steady(database: &Database) -> anyhow::Result<()> {
         }
         Ok(())
     });
-    println!("\n{database}, kept for 1 s:\n     jobs   jobs/s     rows  table MB  process MB");
-    for done in (STAGE..=JOBS).step_by(STAGE) {
-        let start = Instant::now();
-        while RAN.load(Relaxed) < done {
-            anyhow::ensure!(start.elapsed() < Duration::from_secs(300), "stuck");
-            sleep(Duration::from_millis(10)).await;
-        }
-        let rate = STAGE as f64 / start.elapsed().as_secs_f64();
+    println!("\n{database}, kept for 1 s:\n  seconds   jobs/s     rows  table MB  process MB");
+    for done in (1..=10).map(|stage| stage * STAGE.as_secs()) {
+        let before = RAN.load(Relaxed);
+        sleep(STAGE).await;
+        let rate = (RAN.load(Relaxed) - before) as f64 / STAGE.as_secs_f64();
         let rows = observer.number("SELECT count(*) FROM retro_jobs").await?.unwrap_or(0);
         let table = observer.number(size).await?.unwrap_or(0) / 1_000_000;
         println!("{done:>9} {rate:>8.0} {rows:>8} {table:>9} {:>11}", kilobytes("VmRSS:")? / 1_000);
@@ -83,7 +80,7 @@ pub fn waits(database: &Database) -> anyhow::Result<()> {
     const JOBS: usize = 5_000;
     let (mut without, mut with) = (Vec::new(), Vec::new());
     for _ in 0..5 {
-        without.push(Contender::DEFAULT.drain(database, JOBS)?);
+        without.push(Contender::DEFAULT.drain(database, (Load::Trivial, JOBS))?);
         with.push(crate::run(async {
             let (url, _folder) = database.fresh("waits").await?;
             let queue = Queue::open(&url).await?;
@@ -111,8 +108,8 @@ pub async fn replay(database: &Database) -> anyhow::Result<()> {
         let (queue, mut observer) = (Queue::open(&url).await?, Observer::connect(&url).await?);
         let fill = format!(
             "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
-            INSERT INTO retro_jobs (task, payload, state, due_at, created_at, finished_at, unique_key)
-            SELECT 'old', '{{}}', 'dead', 0, 0, 0, '' || n FROM numbers"
+            INSERT INTO retro_jobs (task, payload, state, reason, due_at, created_at, finished_at, unique_key)
+            SELECT 'old', '{{}}', 'dead', 'not_retriable', 0, 0, 0, '' || n FROM numbers"
         );
         observer.number(AssertSqlSafe(fill)).await?;
         let start = Instant::now();

@@ -1,23 +1,28 @@
-//! The durable queue beside apalis and graphile_worker. It starts its own PostgreSQL.
+//! The durable queue beside apalis, graphile_worker and awa. It starts its own PostgreSQL.
 //!
-//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads`, `steady`,
-//! `controls`, `shapes` and `pages`. The part `ours` is only retro's drain.
+//! With no argument it runs `drain`, `enqueue`, `backlog`, `latency`, `loads`, `steady`, `controls`,
+//! `shapes`, `waiting`, `pages` and `grouping`. The part `ours` is only retro's drain. With `sqlite` or
+//! `postgres` among the arguments it uses only that database.
 
 mod apalis;
+mod awa;
 mod contender;
 mod controls;
 mod graphile;
 mod growth;
+mod load;
 mod ours;
 mod pages;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../tests/src/postgres.rs"]
 mod postgres;
 mod shapes;
+mod waiting;
 
 use std::time::Duration;
 
-use contender::{Contender, Database};
+use contender::{Contender, Database, Observer};
+use load::Load;
 
 const JOBS: usize = 10_000;
 const RUNS: usize = 5;
@@ -37,22 +42,28 @@ fn run<T>(part: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
 }
 
 fn main() -> anyhow::Result<()> {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
-    if let [mode, url] = &arguments[..]
-        && mode == "worker"
-    {
-        return ours::report_drain(url);
+    let mut arguments: Vec<String> = std::env::args().skip(1).collect();
+    match &arguments[..] {
+        [mode, url] if mode == "worker" => return ours::report_drain(url),
+        [mode, url] if mode == "group" => return pages::report_grouping(url),
+        _ => {}
     }
+    let only = arguments.extract_if(.., |it| it == "sqlite" || it == "postgres").last();
     let wants = |part: &str| arguments.is_empty() || arguments.iter().any(|wanted| wanted == part);
     let cluster = postgres::Cluster::start();
-    for database in [Database::Sqlite, Database::Postgres(cluster.url())] {
+    for (name, database) in
+        [("sqlite", Database::Sqlite), ("postgres", Database::Postgres(cluster.url()))]
+    {
+        if only.as_ref().is_some_and(|only| only != name) {
+            continue;
+        }
         if wants("drain") {
             drain(&database)?;
         }
         if arguments.iter().any(|wanted| wanted == "ours") {
-            let unaided = Contender::Retro { concurrency: 16, fetches_ahead: false };
-            compare(&database, &[Contender::DEFAULT, unaided], JOBS, RUNS)?;
-            compare(&database, &[Contender::DEFAULT], 10 * JOBS, 1)?;
+            compare(&database, &[Contender::DEFAULT], (Load::Trivial, JOBS), 9)?;
+            compare(&database, &[Contender::DEFAULT], (Load::Trivial, 10 * JOBS), 3)?;
+            compare(&database, &[Contender::DEFAULT], (Load::Likely, 5 * JOBS), 1)?;
         }
         if wants("enqueue") {
             enqueue(&database)?;
@@ -76,8 +87,14 @@ fn main() -> anyhow::Result<()> {
         if wants("shapes") {
             shapes::measure(&database)?;
         }
+        if wants("waiting") {
+            waiting::measure(&database)?;
+        }
         if wants("pages") {
             pages::measure(&database)?;
+        }
+        if wants("grouping") {
+            run(pages::grouping(&database))?;
         }
         if wants("latency") {
             ours::latency(&database)?;
@@ -90,27 +107,44 @@ fn main() -> anyhow::Result<()> {
 fn drain(database: &Database) -> anyhow::Result<()> {
     let mut finalists = vec![Contender::DEFAULT];
     for settings in Contender::peers(database) {
-        finalists.push(compare(database, &settings, JOBS, 3)?);
+        finalists.push(compare(database, &settings, (Load::Trivial, JOBS), 3)?);
     }
-    compare(database, &finalists, 10 * JOBS, 3)?;
-    finalists.push(Contender::Retro { concurrency: 1_024, fetches_ahead: true });
+    compare(database, &finalists, (Load::Trivial, 10 * JOBS), 3)?;
+    compare(database, &finalists, (Load::Likely, 5 * JOBS), 3)?;
+    if let Database::Postgres(_) = database {
+        finalists.iter().try_for_each(|contender| run(under_a_snapshot(database, *contender)))?;
+    }
     finalists.push(Contender::Retro { concurrency: 16, fetches_ahead: false });
-    compare(database, &finalists, JOBS, RUNS).map(drop)
+    compare(database, &finalists, (Load::Trivial, JOBS), RUNS).map(drop)
+}
+
+async fn under_a_snapshot(database: &Database, contender: Contender) -> anyhow::Result<()> {
+    const STAGE: usize = 100_000;
+    const STAGES: usize = 11;
+    let (url, _folder) = database.fresh("snapshot").await?;
+    let filled = contender.fill(&url, (Load::Trivial, STAGES * STAGE)).await?;
+    let mut dump = Observer::connect(&url).await?;
+    dump.script("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await?;
+    let rates = filled.stages(STAGE, STAGES, Duration::from_secs(45)).await;
+    println!(
+        "\n{contender}, under an old snapshot, each {STAGE} jobs for at most 45 s:\n{rates:.0?}"
+    );
+    Ok(())
 }
 
 /// Gives the fastest.
 fn compare(
     database: &Database,
     contenders: &[Contender],
-    jobs: usize,
+    (load, jobs): (Load, usize),
     runs: usize,
 ) -> anyhow::Result<Contender> {
-    println!("\n{database}: jobs/s over {jobs} jobs, median of {runs}");
+    println!("\n{database}: jobs/s over {jobs} jobs of the {load:?} load, median of {runs}");
     let mut times = vec![Vec::new(); contenders.len()];
     // Interleaved, so that a slow spell of the machine falls on all alike.
     for _ in 0..runs {
         for (contender, times) in contenders.iter().zip(&mut times) {
-            times.push(contender.drain(database, jobs)?);
+            times.push(contender.drain(database, (load, jobs))?);
         }
     }
     let mut best = (0.0, Contender::DEFAULT);

@@ -8,16 +8,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use retro::CancellationToken;
-use retro::queue::{Queue, Worker};
+use retro::queue::{Job, Queue, Worker};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::contender::{Database, RAN, enqueue_rate, time};
+use crate::contender::{Contender, Database, Filled, RAN, enqueue_rate};
+use crate::load::{Load, Payload};
 use crate::{JOBS, RUNS, median, rate};
 
 /// Finds a job whose result is not recorded yet. By the time this is asked, every due job has been claimed.
 pub const RUNNING: &str = "SELECT id FROM retro_jobs WHERE task = 'nothing' AND lane = 0 AND priority = 0
     AND finished_at IS NULL AND due_at <= (SELECT now FROM retro_clock) ORDER BY due_at DESC LIMIT 1";
+
+pub const UNFINISHED: &str =
+    "SELECT id FROM retro_jobs WHERE finished_at IS NULL ORDER BY task DESC LIMIT 1";
 
 #[retro::task(on = _ => standard(), max_retries = 8)]
 pub async fn nothing(number: usize) -> Result<(), Infallible> {
@@ -26,24 +30,49 @@ pub async fn nothing(number: usize) -> Result<(), Infallible> {
     Ok(())
 }
 
-pub async fn drain(
+macro_rules! likely_tasks {
+    ($($task:ident)*) => {
+        $(
+            #[retro::task(on = _ => constant(10ms).max_retries(1))]
+            async fn $task(number: usize, text: String) -> Result<Option<usize>, &'static str> {
+                Payload { number, text }.attempt()
+            }
+        )*
+
+        fn with_likely_tasks(worker: Worker) -> Worker {
+            worker$(.register($task::handler()))*
+        }
+    };
+}
+
+likely_tasks!(t0 t1 t2 t3 t4 t5 t6 t7 t8 t9 t10 t11 t12 t13 t14 t15 t16 t17 t18 t19);
+
+pub async fn fill(
     url: &str,
-    jobs: usize,
+    (load, count): (Load, usize),
     concurrency: usize,
     fetches_ahead: bool,
-) -> anyhow::Result<Duration> {
+) -> anyhow::Result<Filled> {
     let queue = Queue::open(url).await?;
-    queue.enqueue_all((0..jobs).map(nothing::job)).await?;
-    let worker = Worker::new(&queue)
-        .register(nothing::handler())
-        .concurrency(concurrency)
-        .fetch_ahead(fetches_ahead);
-    time(url, jobs, RUNNING, worker.run(CancellationToken::new())).await
+    let worker = Worker::new(&queue).concurrency(concurrency).fetch_ahead(fetches_ahead);
+    let (worker, unfinished) = match load {
+        Load::Trivial => {
+            queue.enqueue_all((0..count).map(nothing::job)).await?;
+            (worker.register(nothing::handler()), RUNNING)
+        }
+        Load::Likely => {
+            queue.enqueue_all(load.jobs(count).map(|(task, it)| Job::named(task, it))).await?;
+            (with_likely_tasks(worker), UNFINISHED)
+        }
+    };
+    Filled::until_none(url, unfinished, worker.run(CancellationToken::new())).await
 }
 
 /// Runs in a process of its own, so that its peak memory is a worker's.
 pub fn report_drain(url: &str) -> anyhow::Result<()> {
-    let time = Runtime::new()?.block_on(drain(url, JOBS, 16, true))?;
+    let time = crate::run(async {
+        Contender::DEFAULT.fill(url, (Load::Trivial, JOBS)).await?.time(JOBS).await
+    })?;
     println!("{} {}", time.as_micros(), kilobytes("VmHWM:")?);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The web pages over a large queue, and what an open overview costs a worker.
 
+use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use retro::CancellationToken;
@@ -8,7 +9,7 @@ use tokio::net::TcpListener;
 use tokio::time::sleep;
 
 use crate::contender::{Database, Observer, time};
-use crate::ours::{RUNNING, nothing};
+use crate::ours::{RUNNING, kilobytes, nothing};
 use crate::run;
 
 const STORED: usize = 1_200_000;
@@ -18,6 +19,43 @@ pub fn measure(database: &Database) -> anyhow::Result<()> {
     run(fill(database, &url))?;
     run(answer_times(database, &url))?;
     cost_to_a_worker(database, &url)
+}
+
+/// 200,000 dead letters, whose errors of 1 KB all differ.
+pub async fn grouping(database: &Database) -> anyhow::Result<()> {
+    let (url, _folder) = database.fresh("pages").await?;
+    Queue::open(&url).await?.close().await;
+    let (mut observer, mut seed) = (Observer::connect(&url).await?, 1_u64);
+    let mut word = |_| {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let word = (seed >> 33) % 5_000;
+        String::from_iter((1..8).map(|place| char::from(b'a' + (word * word / place % 26) as u8)))
+    };
+    let mut link = || (0..63).map(&mut word).collect::<Vec<_>>().join(" ");
+    for _ in 0..200 {
+        let row = |_| {
+            let errors = format!(r#"[{{"attempt":1,"at":1,"chain":["{}","{}"]}}]"#, link(), link());
+            format!("('task', '{{}}', 'dead', 1, 'not_retriable', '{errors}')")
+        };
+        let rows = (0..1_000).map(row).collect::<Vec<_>>().join(",");
+        let columns = "task, payload, state, finished_at, reason, errors";
+        observer.script(&format!("INSERT INTO retro_jobs ({columns}) VALUES {rows}")).await?;
+    }
+    anyhow::ensure!(
+        Command::new(std::env::current_exe()?).args(["group", &url]).status()?.success()
+    );
+    Ok(())
+}
+
+/// Runs in a process of its own, so that its peak memory is the grouping's.
+pub fn report_grouping(url: &str) -> anyhow::Result<()> {
+    let start = Instant::now();
+    let groups = run(async { Ok(Queue::open(url).await?.dead_groups(None).await?.len()) })?;
+    let (took, megabytes) = (start.elapsed(), kilobytes("VmHWM:")? / 1_000);
+    println!(
+        "200,000 distinct errors of 1 KB make {groups} groups, in {took:.1?} and {megabytes} MB"
+    );
+    Ok(())
 }
 
 /// Of every six jobs, four succeeded in the last hour, one is due and one is dead.
@@ -73,7 +111,15 @@ async fn answer_times(database: &Database, url: &str) -> anyhow::Result<()> {
     let groups = Queue::open(url).await?.dead_groups(None).await?;
     let largest = format!("dead/{}", groups[0].key());
     let purge = format!("{largest}/purge");
-    let lists = ["jobs", "jobs?task=task3&state=dead", "jobs?state=rejected", "jobs?task=none"];
+    let lists = [
+        "jobs",
+        "jobs?task=task3&state=dead",
+        "jobs?state=rejected",
+        "jobs?task=none",
+        "jobs?search=shop996.",
+        "jobs?search=nowhere",
+        "workers",
+    ];
     for page in ["overview", "dead", &largest, &purge, "jobs/600000"].iter().chain(&lists) {
         let page_url = format!("{}/{page}", serve(url).await?);
         let (start, mut slowest) = (Instant::now(), Duration::ZERO);

@@ -1,4 +1,4 @@
-//! Drains of jobs that use partitions, keys or steps, and a drain under an old snapshot.
+//! Drains of jobs that use partitions, keys or steps.
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,11 +7,9 @@ use std::time::{Duration, Instant};
 use retro::CancellationToken;
 use retro::queue::{Handler, Job, Queue, Worker};
 
-use crate::contender::{Database, Observer, RAN, time};
-use crate::ours::nothing;
+use crate::contender::{Database, RAN, time};
+use crate::ours::{UNFINISHED, nothing};
 use crate::run;
-
-const UNFINISHED: &str = "SELECT id FROM retro_jobs WHERE finished_at IS NULL LIMIT 1";
 
 #[retro::task(on = _ => stop, partition = number => ordered)]
 async fn ordered(number: usize) -> Result<(), Infallible> {
@@ -24,16 +22,6 @@ async fn stepped(number: usize) -> Result<(), Infallible> {
         attempt.step(name, async || Ok::<_, Infallible>(number)).await?;
     }
     nothing(number).await
-}
-
-/// It has a payload of 1 KB and an output, and one in twenty is retried.
-#[retro::task(on = _ => constant(10ms).max_retries(1), attempt = attempt)]
-async fn likely(number: usize, text: String) -> Result<usize, &'static str> {
-    if number % 20 == 0 && attempt.number() == 1 {
-        return Err("once");
-    }
-    RAN.fetch_add(1, Relaxed);
-    Ok(text.len())
 }
 
 #[retro::task(on = _ => stop, partition = tenant => concurrency(2))]
@@ -51,24 +39,12 @@ pub fn measure(database: &Database) -> anyhow::Result<()> {
     let keyed = |number: usize| nothing::job(number).unique(number.to_string());
     let coalesced = |number: usize| nothing::job(number).coalesce(number.to_string());
     drain(database, "plain", 100_000, nothing::job, nothing::handler(), 16)?;
-    drain(
-        database,
-        "1 KB, an output, 5% retried",
-        50_000,
-        |it| likely::job(it, "x".repeat(1_000)),
-        likely::handler(),
-        16,
-    )?;
     drain(database, "unique keys", 50_000, keyed, nothing::handler(), 16)?;
     drain(database, "coalesce keys", 50_000, coalesced, nothing::handler(), 16)?;
     drain(database, "ordered partitions", 100_000, ordered::job, ordered::handler(), 16)?;
     drain(database, "plain, 256 slots", 50_000, nothing::job, nothing::handler(), 256)?;
     drain(database, "three steps, 256 slots", 20_000, stepped::job, stepped::handler(), 256)?;
-    run(beside_a_saturated_partition(database))?;
-    match database {
-        Database::Postgres(_) => run(under_a_snapshot(database)),
-        Database::Sqlite => Ok(()),
-    }
+    run(beside_a_saturated_partition(database))
 }
 
 fn drain<T>(
@@ -109,25 +85,5 @@ async fn beside_a_saturated_partition(database: &Database) -> anyhow::Result<()>
         worst = worst.max(start.elapsed());
     }
     println!("beside 1,000,000 jobs of a saturated partition, a job starts within {worst:.0?}");
-    Ok(())
-}
-
-async fn under_a_snapshot(database: &Database) -> anyhow::Result<()> {
-    const STAGE: usize = 100_000;
-    let (url, _folder) = database.fresh("shapes").await?;
-    let (queue, mut dump) = (Queue::open(&url).await?, Observer::connect(&url).await?);
-    queue.enqueue_all((0..11 * STAGE).map(nothing::job)).await?;
-    dump.script("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 FROM retro_schema").await?;
-    RAN.store(0, Relaxed);
-    tokio::spawn(Worker::new(&queue).register(nothing::handler()).run(CancellationToken::new()));
-    print!("under an old snapshot, each 100,000 in turn:");
-    for stage in 1..=11 {
-        let start = Instant::now();
-        while RAN.load(Relaxed) < stage * STAGE {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-        print!(" {:.0}", STAGE as f64 / start.elapsed().as_secs_f64());
-    }
-    println!();
     Ok(())
 }
