@@ -84,8 +84,9 @@ ALTER TABLE retro_claims
     ADD PRIMARY KEY (task, partition_key, claimed_at, worker);
 
 -- Half of each page stays free, so that a claim can write its row's new version beside the old.
+-- At its default pace, a tenth of this, autovacuum falls behind a busy queue for good.
 ALTER TABLE retro_jobs
-    SET (fillfactor = 50),
+    SET (fillfactor = 50, autovacuum_vacuum_cost_limit = 2000),
     ALTER due_at SET DEFAULT floor(extract(epoch FROM clock_timestamp()) * 1000),
     ALTER created_at SET DEFAULT floor(extract(epoch FROM clock_timestamp()) * 1000);
 
