@@ -32,8 +32,9 @@ impl Answers {
         if !request.uri().query().is_some_and(|query| query.contains("once=")) {
             return next.run(request).await;
         }
-        let answer = self.0.entry(request.uri().to_string()).or_default().await;
-        let mut answer = answer.into_value().lock_owned().await;
+        // Unlike `or_default`, this gives two requests that come together the same value.
+        let answer = self.0.get_with(request.uri().to_string(), async { Answer::default() }).await;
+        let mut answer = answer.lock_owned().await;
         if let Some(location) = &*answer {
             return (StatusCode::SEE_OTHER, [(header::LOCATION, location.clone())]).into_response();
         }
