@@ -34,7 +34,11 @@ async fn run_among_clutter(store: &Store, queue: &Queue, ready: impl FnOnce()) -
         SELECT task, '{}', due_at, 0 FROM numbers, kinds; COMMIT",
         json!({ "steps": [Flaky] }),
     );
-    store.lock().await.run(&script).await;
+    let mut lock = store.lock().await;
+    // A heartbeat times out meanwhile, and later ones go through. That is no reason to scan either.
+    tokio::time::sleep(millis(600)).await;
+    lock.run(&script).await;
+    tokio::time::sleep(millis(600)).await;
     ready();
     log.gate.cancel();
     eventually("enough have run", async || log.len() >= RUN).await;

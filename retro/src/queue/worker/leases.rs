@@ -22,7 +22,7 @@ const LONGEST_RETURN: Duration = Duration::from_secs(2);
 pub struct Beat {
     pub uptime: Duration,
     pub is_disk_full: bool,
-    /// It rises when the server has changed or could not be reached, so that commits may have been lost.
+    /// It rises when the server has changed or broken the connection, as commits may have been lost.
     pub generation: u64,
 }
 
@@ -135,7 +135,10 @@ impl Service {
                 }
                 Err(error) if error.may_pass() => {
                     uptime.failed();
-                    self.server = None;
+                    // A timeout may be only a slow server. If it was replaced, the next answer says so.
+                    if !error.is_timeout() {
+                        self.server = None;
+                    }
                     if error.is_disk_full() {
                         self.beat.send_modify(|beat| {
                             (beat.uptime, beat.is_disk_full) = (Duration::ZERO, true)
