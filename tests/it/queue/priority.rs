@@ -1,4 +1,4 @@
-//! Urgent jobs, and jobs that ask to come back later.
+//! Whose turn it is: urgent jobs, tasks side by side, and jobs that ask to come back later.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,6 +12,7 @@ use retro_tests::{eventually, on_both_stores};
 
 on_both_stores!(
     urgent_jobs_of_any_task_come_first,
+    fetching_ahead_does_not_pass_a_limited_tasks_turn,
     a_retry_and_a_replay_keep_the_priority,
     a_requeue_waits_as_asked_and_spends_no_retry,
 );
@@ -53,6 +54,20 @@ async fn urgent_jobs_of_any_task_come_first(store: Store) {
         running.stop().await.unwrap();
         assert_eq!(*order.lock().unwrap(), [6, 7, 8, 9, 10, 11, 0, 1, 2, 3, 4, 5]);
     }
+}
+
+async fn fetching_ahead_does_not_pass_a_limited_tasks_turn(store: Store) {
+    let (queue, order) = (store.open().await, Order::default());
+    let jobs = (0..100).flat_map(|_| [plain::job(0), other::job(1), limited::job(2)]);
+    queue.enqueue_all(jobs).await.unwrap();
+    let handlers = [plain::handler, other::handler, limited::handler];
+    let handlers = handlers.iter().map(|handler| handler(Arc::clone(&order)));
+    let _running = start(handlers.fold(Worker::new(&queue).concurrency(1), Worker::register));
+    eventually("all run", async || order.lock().unwrap().len() == 300).await;
+    let order = order.lock().unwrap().clone();
+    // Two run between the limited task's turns. A few more may if a stalled worker hands jobs back.
+    let longest_wait = order.split(|&mark| mark == 2).map(<[u8]>::len).max();
+    assert!(longest_wait <= Some(4), "{order:?}");
 }
 
 async fn a_retry_and_a_replay_keep_the_priority(store: Store) {

@@ -96,13 +96,15 @@ impl<'a, 't> Claiming<'a, 't> {
     }
 
     async fn round(&mut self, mut lanes: Vec<LaneKey>) -> StoreResult<()> {
+        // Counted before any lane is left out, or the others would fetch ahead past its turn.
+        let wanted = self.jobs_wanted(&lanes);
         // Reading a lane that can get no slot would only lock its jobs.
-        lanes.truncate(self.jobs_wanted(&lanes));
+        lanes.truncate(wanted);
         let mut rooms = self.rooms(lanes.iter().map(|key| key.task)).await?;
         self.sort_into_partitions(&mut lanes, &mut rooms).await?;
         lanes.retain(|key| rooms[&key.task] > 0);
 
-        let share = self.jobs_wanted(&lanes).div_ceil(lanes.len().max(1));
+        let share = wanted.div_ceil(lanes.len().max(1));
         let mut draw = |key: &LaneKey| {
             let room = rooms.entry(key.task).or_default();
             let jobs = share.min(*room);
